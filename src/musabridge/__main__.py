@@ -1,0 +1,7 @@
+"""`python -m musabridge`."""
+
+import sys
+
+from musabridge.cli import main
+
+sys.exit(main())
