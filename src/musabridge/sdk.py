@@ -1,0 +1,63 @@
+"""Finds the MUSA SDK, by the rules that torch_musa uses."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from musabridge.errors import MusabridgeError
+
+_STANDARD_ROOT = Path("/usr/local/musa")
+
+
+@dataclass(frozen=True)
+class Sdk:
+    """A folder laid out as the MUSA SDK is: the vendor's, or the emulator's."""
+
+    root: Path
+
+    @property
+    def include(self) -> Path:
+        return self.root / "include"
+
+    @property
+    def lib(self) -> Path:
+        return self.root / "lib"
+
+    @property
+    def mcc(self) -> Path:
+        return self.root / "bin" / "mcc"
+
+    def library(self, name: str) -> Path:
+        return self.lib / f"lib{name}.so"
+
+
+def find_sdk() -> Sdk | None:
+    """The installed SDK, or None where there is none. One that is named but incomplete is an error."""
+    located = _locate()
+    if located is None:
+        return None
+    root, origin = located
+    sdk = Sdk(root.resolve())
+    for needed in (sdk.include / "musa_runtime_api.h", sdk.library("musart")):
+        if not needed.is_file():
+            raise MusabridgeError(
+                f"The MUSA SDK at {root} (found through {origin}) is broken: {needed} is missing.",
+                "Reinstall the SDK or set MUSA_HOME to a complete one. To emulate instead, pass "
+                "`--emulate cpu` to `musabridge run`.",
+            )
+    return sdk
+
+
+def _locate() -> tuple[Path, str] | None:
+    for variable in ("MUSA_HOME", "MUSA_PATH"):
+        if root := os.environ.get(variable):
+            return Path(root), variable
+    if mcc := shutil.which("mcc"):
+        found = Path(mcc).resolve().parent.parent
+        # MATLAB and others ship an `mcc` too.
+        if any(found.glob("*/*musa*")):
+            return found, "mcc on PATH"
+    if os.path.lexists(_STANDARD_ROOT):
+        return _STANDARD_ROOT, "its standard place"
+    return None
