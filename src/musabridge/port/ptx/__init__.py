@@ -1,0 +1,1 @@
+"""Inline PTX as portable C++."""
