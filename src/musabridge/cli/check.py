@@ -1,0 +1,65 @@
+"""Report what in CUDA sources will not carry over to MUSA.
+
+Errors will not build, warnings may behave differently, and notes need no action. The exit status is 1
+if there is an error. Where a MUSA SDK is installed, ported names are looked up in its headers.
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from musabridge.architectures import ARCHITECTURES
+from musabridge.errors import MusabridgeError
+from musabridge.port import Finding, Options
+from musabridge.port.tree import Tree, sdk_names
+from musabridge.sdk import find_sdk
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", type=Path, help="a source file, or a folder")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument(
+        "--arch", action="append", choices=ARCHITECTURES, help="a target card; may be repeated (default: all)"
+    )
+
+
+def _findings(tree: Tree, entry: Path) -> tuple[Finding, ...]:
+    try:
+        return tree.port(entry)[1].findings
+    except MusabridgeError as error:
+        return (Finding(str(entry), 1, "error", "unreadable", error.cause, error.remedy),)
+
+
+def execute(args: argparse.Namespace) -> int:
+    sdk = find_sdk()
+    options = Options(
+        architectures=tuple(ARCHITECTURES[name] for name in args.arch or ARCHITECTURES),
+        review=True,
+        sdk_names=sdk_names(sdk.include) if sdk else None,
+    )
+    tree = Tree(args.path, options)
+    sources = tree.sources()
+    findings = [finding for entry in sources for finding in _findings(tree, entry)]
+    counts = Counter(finding.severity for finding in findings)
+    if args.json:
+        report = {
+            "files": len(sources),
+            "sdk": sdk and str(sdk.root),
+            "findings": list(map(asdict, findings)),
+        }
+        print(json.dumps(report, indent=2))
+    else:
+        for finding in findings:
+            # File names need not be valid in the terminal's encoding.
+            sys.stdout.buffer.write(f"{finding}\n".encode(errors="surrogateescape"))
+        against = (
+            f"Names were looked up in {sdk.include}." if sdk else "No MUSA SDK was found to look names up in."
+        )
+        print(
+            f"Files: {len(sources)}, errors: {counts['error']}, warnings: {counts['warning']}, "
+            f"notes: {counts['note']}. {against}"
+        )
+    return 1 if counts["error"] else 0
