@@ -18,12 +18,12 @@ inline void __syncthreads() {}
 inline void __syncwarp(unsigned) {}
 inline void __trap() { abort(); }
 
-#define ATOMIC(name, result)   \
-  template <class T>           \
-  T name(T* p, T v, T w = 0) { \
-    const T old = *p;          \
-    *p = result;               \
-    return old;                \
+#define ATOMIC(name, result)                    \
+  template <class T>                            \
+  T name(T* p, T v, [[maybe_unused]] T w = 0) { \
+    const T old = *p;                           \
+    *p = result;                                \
+    return old;                                 \
   }
 ATOMIC(atomicAdd, 0ull + old + v)
 ATOMIC(atomicMin, std::min(old, v))

@@ -16,6 +16,7 @@ FILES = {
     "c/cuda_fp16.h": b"",
     "c/cuda.h": b"",
     "native.muh": b"cudaFree(p);\n",
+    "c/._a.cuh": b"\0\5cudaFree",
     "data.bin": b"\0cudaFree",
     "setup.py": b"cudaFree\n",
 }

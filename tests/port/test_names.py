@@ -93,6 +93,8 @@ f("\\"); cudaFree(R"x(")x", L'"'); cudaFree(p);
 => f("\\"); musaFree(R"x(")x", L'"'); musaFree(p);
 #if 0¶it's off¶#endif¶cudaFree('x');
 => #if 0¶it's off¶#endif¶musaFree('x');
+if (pdl) cudaGridDependencySynchronize();
+=> if (pdl) void();
 a.id = cudaLaunchAttributeProgrammaticStreamSerialization;
 => a.id = musaLaunchAttributeIgnore;
 """
@@ -107,6 +109,7 @@ cudaMallocChecked cudaErrorCheck cudaDeviceId cudaStatus cudaStream cublasHandle
 namespace cuda { int f(); } mine::cuda::f(); cuda::f(); x.cuda(); mine::cute::y;
 enum class Backend { CPU, CUDA }; Backend::CUDA; mine::DeviceType::CUDA; mine::kCUDA;
 enum class DeviceType { kCPU, kCUDA, CUDA }; DeviceType::CUDA; DeviceType::kCUDA;
+at::CUDA(at::kFloat); void cudaGridDependencySynchronize() {}
 bool is_cuda = p.is_cuda; is_cuda(x); TORCH_LIBRARY_IMPL(CUDA, CPU, m)
 // cudaFree \¶ cudaFree¶/* cudaFree¶ */ R"(¶cudaFree " )"; "\¶cudaFree";
 #error cudaMalloc needs __CUDA_ARCH__
@@ -185,7 +188,7 @@ def test_is_cuda_asks_for_musa_on_every_kind_of_object(run_ported):
         #define ON_GPU(x) (x).is_cuda()
         #define BARE(x) x.is_cuda()
         #define PASTED(x) x##_1.is_cuda()
-        bool returned(Aten t) { if (t.musa) return (t).is_cuda(); return !t.is_cuda(); }
+        bool returned(Aten t) { if (t.musa) return(t).is_cuda(); return !t.is_cuda(); }
         int main() {
           Aten all[2][1] = {{{false}}, {{true}}}, t_1{true};
           auto pointer = std::make_shared<Stable>();

@@ -50,7 +50,8 @@ class DeviceNames:
             scopes[:1] = re.findall(r"\w+", self.scope_aliases[scopes[0]])
         enum = scopes.pop() if scopes and scopes[-1] not in _TORCH_SCOPES else ""
         if scopes:
-            return _TORCH_SCOPES.issuperset(scopes) and (not enum or enum in _ENUMS or enum == "Backend")
+            names_key = enum in (*_ENUMS, "Backend") if enum else name == "kCUDA"
+            return names_key and _TORCH_SCOPES.issuperset(scopes)
         if enum:
             return enum in _ENUMS and name != "kCUDA" and (enum, name) not in self.own_enums
         if name == "kCUDA":
@@ -74,7 +75,7 @@ class DeviceNames:
                 start,
                 "warning",
                 "dispatch-key",
-                f"{name} is passed to {macro} and left as it is; as a dispatch key it would miss MUSA tensors",
+                f"{name} is left as it is in {macro}; as a dispatch key it would miss MUSA tensors",
                 f"If it is one, define {macro} in this file or call TORCH_LIBRARY_IMPL directly.",
             )
         return False
@@ -91,7 +92,8 @@ class DeviceNames:
                 source.replace(start, end, "is_privateuseone")
                 return
             source.helpers.add("device.h")
-            source.replace(first, first, "musabridge::of(" + ("*" if access == "->" else ""))
+            gap = " " if source.words[first - 1 : first].strip() else ""
+            source.replace(first, first, f"{gap}musabridge::of({'*' if access == '->' else ''}")
             source.replace(at, at + len(access), ").")
             source.replace(start, end, "is_privateuseone")
         elif source.qualifiers(start)[-1:] in (["Tensor"], ["TensorBase"]):

@@ -126,6 +126,9 @@ class Identifiers:
         """In `#define cudaX musaX` and its kin, renaming would make the definition refer to itself."""
         source = self.source
         at, previous = source.before(start)
+        if target == "void":
+            # Only calls become `void()`; a project's own fallback definition keeps its name.
+            return previous in ("void", "define", "undef", "ifdef", "ifndef")
         if previous == target:
             return source.before(at)[1] == "typedef"
         if previous in ("define", "using"):

@@ -140,7 +140,7 @@ COMPILER_NAMES = (
     Row(r"__CUDA(CC_(?:RTC|RDC|DEBUG)__|_NO_(?:HALF|BFLOAT16|FP8)\w*__)", r"__MUSA\1"),
     Row(r"__CUDA(_(?:(?:FP16|BF16|FP8)_(?:TYPES_EXIST|H)|RUNTIME(?:_API)?_H)__)", r"__MUSA\1"),
     _differs(
-        "__CUDA_ARCH_LIST__",
+        "__CUDA_ARCH_(?:LIST|SPECIFIC|FAMILY_SPECIFIC)__",
         r"\g<0>",
         "mcc does not define it",
         "Test `__CUDA_ARCH__` in device code instead.",

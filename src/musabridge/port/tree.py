@@ -60,6 +60,9 @@ class Tree:
     def is_source(self, entry: Path) -> bool:
         if entry == self.path:
             return entry.is_file()
+        # Archives made on macOS carry a binary `._name` beside each file.
+        if entry.name.startswith("._"):
+            return False
         return bool(_SOURCE_SUFFIX.fullmatch(entry.suffix)) and not entry.is_symlink() and entry.is_file()
 
     def sources(self) -> list[Path]:

@@ -23,7 +23,7 @@ _OPCODES = """
 """
 # Host and AMD instructions have no dotted types, and RISC-V's have one letter.
 _LOOKS_LIKE_PTX = re.compile(
-    rf"(?:^|[;{{\s])(?:(?:{'|'.join(_OPCODES.split())})\.(?:\w\w|[lr]\.)|\.reg\b|(?:trap|exit|brkpt)\s*;)"
+    rf"(?:^|[;{{\s])(?:(?:{'|'.join(_OPCODES.split())})\.(?:[a-zL]\w|[lr]\.)|\.reg\b|(?:trap|exit|brkpt)\s*;)"
 )
 
 

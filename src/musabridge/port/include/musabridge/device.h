@@ -13,38 +13,39 @@ struct Preference<0> {};
 
 // at::Tensor and c10::Device.
 template <class T>
-auto on_musa(T& x, Preference<3>) -> decltype(x.is_privateuseone()) {
+constexpr auto on_musa(T& x, Preference<3>) -> decltype(x.is_privateuseone()) {
   return x.is_privateuseone();
 }
 
 // torch::stable::Device.
 template <class T>
-auto on_musa(T& x, Preference<2>) -> decltype(x.type() == decltype(x.type())::PrivateUse1) {
+constexpr auto on_musa(T& x, Preference<2>) -> decltype(x.type() == decltype(x.type())::PrivateUse1) {
   return x.type() == decltype(x.type())::PrivateUse1;
 }
 
 // torch::stable::Tensor.
 template <class T>
-auto on_musa(T& x, Preference<1>) -> decltype(x.device().type() == decltype(x.device().type())::PrivateUse1) {
+constexpr auto on_musa(T& x, Preference<1>)
+    -> decltype(x.device().type() == decltype(x.device().type())::PrivateUse1) {
   return x.device().type() == decltype(x.device().type())::PrivateUse1;
 }
 
 // A type of the project's own. The parentheses keep a second port from changing this call.
 template <class T>
-auto on_musa(T& x, Preference<0>) -> decltype((x.is_cuda)()) {
+constexpr auto on_musa(T& x, Preference<0>) -> decltype((x.is_cuda)()) {
   return (x.is_cuda)();
 }
 
 template <class T>
 struct Subject {
   T& x;
-  auto is_privateuseone() const { return on_musa(x, Preference<3>{}); }
+  constexpr auto is_privateuseone() const { return on_musa(x, Preference<3>{}); }
 };
 
 }  // namespace detail
 
 template <class T>
-detail::Subject<T> of(T&& x) {
+constexpr detail::Subject<T> of(T&& x) {
   return {x};
 }
 
