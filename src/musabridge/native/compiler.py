@@ -1,0 +1,92 @@
+"""Finds and runs the host's C++ compiler."""
+
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from musabridge.errors import MusabridgeError
+from musabridge.native.part import Unit
+
+# -O1 keeps a cold build short; the arithmetic is in torch and the SDK, not here.
+FLAGS = ("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Wno-subobject-linkage")
+_INSTALL = "Install g++ 11 or newer (`apt-get install g++`), or name a C++20 compiler in CXX."
+_SHOWN_ERRORS = 6
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.version, self.command[1:], FLAGS)).encode()).hexdigest()[:8]
+
+    def compile_command(self, unit: Unit, flags: Sequence[str]) -> list[str]:
+        preamble = (word for source in unit[:-1] for word in ("-include", str(source)))
+        return [*self.command, *FLAGS, *flags, *preamble, "-c", str(unit[-1])]
+
+    def link_command(self, objects: Sequence[Path], filename: str, flags: Sequence[str]) -> list[str]:
+        soname = ("-Xlinker", f"-soname={filename}")
+        return [*self.command, "-shared", "-pthread", *soname, *map(str, objects), *flags]
+
+
+def run(command: Sequence[str], output: Path, log: Path) -> None:
+    """Run a compiler command in `output`'s folder. On failure its whole output is kept in `log`."""
+    done = subprocess.run(
+        [*command, "-o", output.name],
+        cwd=output.parent,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode == 0 and not done.stdout:
+        return
+    with log.open("a") as file:
+        file.write(f"{shlex.join(command)}\n{done.stdout}\n")
+    if done.returncode != 0:
+        lines = done.stdout.splitlines()
+        errors = ([line for line in lines if "error" in line] or lines)[:_SHOWN_ERRORS]
+        raise MusabridgeError(
+            "\n    ".join([f"The compiler {command[0]} failed on musabridge's native code:", *errors]),
+            f"Run `musabridge doctor` to check the compiler and the SDK. The full output is in {log}.",
+        )
+
+
+def find_compiler() -> Compiler:
+    named = shlex.split(os.environ.get("CXX", ""))
+    for program, *flags in [named] if named else [["c++"], ["g++"], ["clang++"]]:
+        if path := shutil.which(program):
+            return _identify((str(Path(path).absolute()), *flags))
+    where = f"CXX names {named[0]}, which was not found" if named else "none of c++, g++, clang++ is on PATH"
+    raise MusabridgeError(
+        f"No C++ compiler: {where}.",
+        f"{_INSTALL} For an image without one, run `musabridge build` in a stage that has it.",
+    )
+
+
+@functools.cache
+def _identify(command: tuple[str, ...]) -> Compiler:
+    try:
+        answer = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise MusabridgeError(f"The C++ compiler {command[0]} does not run: {error}", _INSTALL) from None
+    return Compiler(command, answer.stdout.partition("\n")[0])
+
+
+def check_python_headers() -> None:
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    if not header.is_file():
+        raise MusabridgeError(
+            f"Python's C headers are missing: there is no {header}.",
+            "Install them, for example with `apt-get install python3-dev`.",
+        )

@@ -1,0 +1,31 @@
+"""The environment variables that configure musabridge. Being variables, they reach child processes."""
+
+import os
+import re
+
+from musabridge.errors import MusabridgeError
+
+ACTIVE = "MUSABRIDGE_ACTIVE"
+AWARE_PACKAGES = "MUSABRIDGE_AWARE_PACKAGES"
+CACHE_DIR = "MUSABRIDGE_CACHE_DIR"
+DISABLE = "MUSABRIDGE_DISABLE"
+EMULATE = "MUSABRIDGE_EMULATE"
+NO_FALLBACK = "MUSABRIDGE_NO_FALLBACK"
+REPORT = "MUSABRIDGE_REPORT"
+STRICT = "MUSABRIDGE_EMULATOR_STRICT"
+VIEW = "MUSABRIDGE_VIEW"
+
+
+def flag(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
+
+
+def names(variable: str) -> list[str]:
+    return re.findall(r"[^,\s]+", os.environ.get(variable, ""))
+
+
+def choice(variable: str, *allowed: str) -> str | None:
+    value = os.environ.get(variable) or None
+    if value is not None and value not in allowed:
+        raise MusabridgeError(f"{variable}={value!r} is not known.", f"Use one of: {', '.join(allowed)}.")
+    return value
