@@ -1,0 +1,57 @@
+"""A stand-in for the MUSA SDK: its runtime, muDNN and muRAND, on the CPU or on an NVIDIA GPU."""
+
+import ctypes
+import functools
+from pathlib import Path
+
+from musabridge import native
+from musabridge.emulator.cuda_toolkit import cuda_flags
+from musabridge.errors import MusabridgeError
+from musabridge.sdk import Sdk
+
+_INCLUDE = Path(__file__).with_name("include")
+_SOURCES = Path(__file__).with_name("csrc")
+
+
+class EmulatedSdk(Sdk):
+    @property
+    def include(self) -> Path:
+        return _INCLUDE
+
+
+@functools.cache
+def part(platform: str) -> native.Part:
+    include = ["-I", str(_INCLUDE)]
+    cuda = cuda_flags() if platform == "nvidia" else None
+    runtime = native.Library(
+        "libmusart.so",
+        [[_SOURCES / "common.cpp", *sorted((_SOURCES / platform).glob("*.cpp"))]],
+        compile_flags=[*include, *(cuda.compile if cuda else ())],
+        link_flags=cuda.link if cuda else (),
+    )
+    # muRAND shares muDNN's library, which spares a second parse of ATen's headers.
+    libraries = native.torch_library(
+        "libmudnn.so",
+        [sorted((_SOURCES / "mudnn").glob("*.cpp"))],
+        compile_flags=[*include, *(["-DMUSA_EMULATOR_NVIDIA", *cuda.compile] if cuda else ())],
+        link_flags=["-lc10_cuda"] if cuda else (),
+        siblings=[runtime.filename],
+    )
+    return native.Part(f"emulator-{platform}", [runtime, libraries], inputs=[_INCLUDE, _SOURCES])
+
+
+def sdk(platform: str) -> Sdk:
+    return EmulatedSdk(native.location(part(platform)))
+
+
+def load(platform: str) -> int | None:
+    """Load the runtime. If it computes on real CUDA, give the address of `musaEmulatorIsComputing`."""
+    try:
+        runtime = ctypes.CDLL(str(sdk(platform).library("musart")))
+    except OSError as error:
+        raise MusabridgeError(
+            f"The emulator does not load: {error}", f"Delete {sdk(platform).root} to rebuild it."
+        ) from None
+    # After Python's own exit handlers, which may still use the device, and before torch's destructors.
+    ctypes.pythonapi.Py_AtExit(runtime.musaEmulatorShutdown)
+    return ctypes.cast(runtime.musaEmulatorIsComputing, ctypes.c_void_p).value if platform == "nvidia" else None

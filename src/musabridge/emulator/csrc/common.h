@@ -1,0 +1,20 @@
+// Between common.cpp and the two runtimes.
+#pragma once
+
+#include "emulator.h"
+
+#define RETURN_IF_FAILED(call)                                               \
+  do {                                                                       \
+    if (musaError_t failure = (call)) return musa::emulator::remember(failure); \
+  } while (false)
+
+namespace musa::emulator {
+
+// Both emulate an MTT S5000's architecture, mp_31.
+constexpr int kMajor = 3, kMinor = 1;
+
+bool flag(const char* variable);
+// A failure that did not pass through this library, such as that of a kernel launch.
+musaError_t platform_error(bool clear);
+
+}  // namespace musa::emulator

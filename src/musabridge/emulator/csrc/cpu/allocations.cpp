@@ -1,0 +1,159 @@
+#include "allocations.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <map>
+
+namespace musa::emulator {
+namespace {
+
+struct Table {
+  std::mutex mutex;
+  std::map<const char*, Allocation> by_address;
+  std::map<int, size_t> used_by_device;
+}& table = *new Table;
+
+const Allocation* containing(const void* pointer) {
+  auto after = table.by_address.upper_bound(static_cast<const char*>(pointer));
+  if (after == table.by_address.begin()) return nullptr;
+  const Allocation& allocation = std::prev(after)->second;
+  return pointer < allocation.address + allocation.size ? &allocation : nullptr;
+}
+
+struct sigaction previous_handler;
+
+// Says why, then lets the access fault again under the handler that was there before.
+void explain_fault(int, siginfo_t* info, void*) {
+  static constexpr char kMessage[] =
+      "musabridge: strict mode: host code used device memory directly, which a GPU does not allow.\n"
+      "  Remedy: copy the data to the host first, with Tensor.cpu() or musaMemcpy.\n";
+  if (table.mutex.try_lock()) {
+    if (containing(info->si_addr)) (void)!write(STDERR_FILENO, kMessage, sizeof kMessage - 1);
+    table.mutex.unlock();
+  }
+  sigaction(SIGSEGV, &previous_handler, nullptr);
+  if (info->si_code <= 0) raise(SIGSEGV);  // Sent by a process, so it would not recur.
+}
+
+bool strict() {
+  static const bool on = [] {
+    if (!flag("MUSABRIDGE_EMULATOR_STRICT")) return false;
+    struct sigaction action = {};
+    action.sa_sigaction = explain_fault;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+    sigaction(SIGSEGV, &action, &previous_handler);
+    return true;
+  }();
+  return on;
+}
+
+char* map(size_t size, int protection) {
+  void* pages = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return pages == MAP_FAILED ? nullptr : static_cast<char*>(pages);
+}
+
+musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
+  RETURN_IF_FAILED(enter());
+  *pointer = nullptr;
+  if (size == 0) return musaSuccess;
+  const bool on_device = type == musaMemoryTypeDevice;
+  std::lock_guard lock(table.mutex);
+  size_t& used = table.used_by_device[current_device()];
+  if (on_device && size > memory_per_device() - used) return remember(musaErrorMemoryAllocation);
+  char* bytes = map(size, PROT_READ | PROT_WRITE);
+  char* address = bytes && on_device && strict() ? map(size, PROT_NONE) : bytes;
+  if (!address) {
+    if (bytes) munmap(bytes, size);
+    return remember(musaErrorMemoryAllocation);
+  }
+  if (on_device) {
+    used += size;
+    madvise(bytes, size, MADV_HUGEPAGE);
+    madvise(bytes, size, MADV_DONTFORK);  // Spares forked data loaders a copy of its page tables.
+  }
+  table.by_address.emplace(address, Allocation{type, current_device(), address, bytes, size, true});
+  *pointer = address;
+  return musaSuccess;
+}
+
+musaError_t release(void* pointer, musaMemoryType type, bool owned, musaError_t if_unknown) {
+  RETURN_IF_FAILED(enter());
+  if (!pointer) return musaSuccess;
+  drain(-1);
+  std::lock_guard lock(table.mutex);
+  const auto found = table.by_address.find(static_cast<char*>(pointer));
+  if (found == table.by_address.end() || found->second.type != type || found->second.owned != owned) {
+    return remember(if_unknown);
+  }
+  const Allocation allocation = table.by_address.extract(found).mapped();
+  if (type == musaMemoryTypeDevice) table.used_by_device[allocation.device] -= allocation.size;
+  if (owned) munmap(allocation.bytes, allocation.size);
+  if (allocation.address != allocation.bytes) munmap(allocation.address, allocation.size);
+  return musaSuccess;
+}
+
+}  // namespace
+
+std::optional<Allocation> find_allocation(const void* pointer) {
+  std::lock_guard lock(table.mutex);
+  const Allocation* allocation = containing(pointer);
+  return allocation ? std::optional(*allocation) : std::nullopt;
+}
+
+void* device_address(const void* pointer, size_t bytes) {
+  const auto allocation = find_allocation(pointer);
+  if (!allocation || allocation->type != musaMemoryTypeDevice) return nullptr;
+  return allocation->device == current_device() ? allocation->translate(pointer, bytes) : nullptr;
+}
+
+}  // namespace musa::emulator
+
+using namespace musa::emulator;
+
+musaError_t musaMalloc(void** pointer, size_t bytes) { return allocate(pointer, bytes, musaMemoryTypeDevice); }
+
+musaError_t musaFree(void* pointer) { return release(pointer, musaMemoryTypeDevice, true, musaErrorInvalidValue); }
+
+musaError_t musaHostAlloc(void** pointer, size_t bytes, unsigned int) {
+  return allocate(pointer, bytes, musaMemoryTypeHost);
+}
+
+musaError_t musaFreeHost(void* pointer) {
+  return release(pointer, musaMemoryTypeHost, true, musaErrorInvalidValue);
+}
+
+musaError_t musaHostRegister(void* pointer, size_t bytes, unsigned int) {
+  RETURN_IF_FAILED(pointer && bytes ? enter() : musaErrorInvalidValue);
+  char* address = static_cast<char*>(pointer);
+  std::lock_guard lock(table.mutex);
+  if (containing(address) || containing(address + bytes - 1)) {
+    return remember(musaErrorHostMemoryAlreadyRegistered);
+  }
+  table.by_address.emplace(address, Allocation{musaMemoryTypeHost, current_device(), address, address, bytes, false});
+  return musaSuccess;
+}
+
+musaError_t musaHostUnregister(void* pointer) {
+  return release(pointer, musaMemoryTypeHost, false, musaErrorHostMemoryNotRegistered);
+}
+
+musaError_t musaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
+  RETURN_IF_FAILED(enter());
+  std::lock_guard lock(table.mutex);
+  *total_bytes = memory_per_device();
+  *free_bytes = *total_bytes - table.used_by_device[current_device()];
+  return musaSuccess;
+}
+
+musaError_t musaPointerGetAttributes(musaPointerAttributes* attributes, const void* pointer) {
+  RETURN_IF_FAILED(enter());
+  void* address = const_cast<void*>(pointer);
+  *attributes = {musaMemoryTypeUnregistered, -2, nullptr, address};
+  if (const auto found = find_allocation(pointer)) {
+    *attributes = {found->type, found->device, address, found->type == musaMemoryTypeHost ? address : nullptr};
+  }
+  return musaSuccess;
+}

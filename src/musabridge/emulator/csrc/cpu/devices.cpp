@@ -1,0 +1,146 @@
+// The emulated devices, and which of them a process sees.
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+#include "runtime.h"
+
+namespace musa::emulator {
+namespace {
+
+std::atomic<bool> entered = false, forked = false;
+thread_local int selected_device = 0;
+
+long number(const char* variable, long otherwise) {
+  const char* text = std::getenv(variable);
+  return text && *text ? std::atol(text) : otherwise;
+}
+
+// As with CUDA, the list ends at its first invalid entry, and a repeated entry hides every device.
+std::vector<int> read_mask() {
+  const long installed = number("MUSABRIDGE_EMULATOR_DEVICES", 2);
+  std::vector<int> cards;
+  const char* mask = std::getenv("MUSA_VISIBLE_DEVICES");
+  if (!mask) {
+    for (int card = 0; card < installed; ++card) cards.push_back(card);
+    return cards;
+  }
+  std::istringstream entries(mask);
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    int card;
+    if (std::sscanf(entry.c_str(), "%d", &card) != 1 || card < 0 || card >= installed) break;
+    if (std::count(cards.begin(), cards.end(), card)) return {};
+    cards.push_back(card);
+  }
+  return cards;
+}
+
+const std::vector<int>& fixed_mask() {
+  static const auto* cards = [] {
+    // The workers do not survive a fork, so a child must fail where it would wait for ever.
+    pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    std::atexit(musaEmulatorShutdown);
+    entered = true;
+    return new std::vector<int>(read_mask());
+  }();
+  return *cards;
+}
+
+musaError_t enter_device(int device) {
+  RETURN_IF_FAILED(enter());
+  return remember(device >= 0 && device < visible_devices() ? musaSuccess : musaErrorInvalidDevice);
+}
+
+}  // namespace
+
+musaError_t enter() {
+  if (forked) return musaErrorInitializationError;
+  if (device_work_stopped()) return musaErrorMusartUnloading;
+  return fixed_mask().empty() ? musaErrorNoDevice : poisoned();
+}
+
+int visible_devices() { return static_cast<int>(entered ? fixed_mask().size() : read_mask().size()); }
+
+int current_device() { return selected_device; }
+
+size_t memory_per_device() {
+  static const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  static const size_t mebibytes = number("MUSABRIDGE_EMULATOR_MEMORY", installed / 2 >> 20);
+  return mebibytes << 20;
+}
+
+musaError_t platform_error(bool) { return musaSuccess; }
+
+}  // namespace musa::emulator
+
+using namespace musa::emulator;
+
+void musaEmulatorShutdown() {
+  if (!forked) stop_device_work();
+}
+
+musaError_t musaGetDeviceCount(int* count) {
+  *count = visible_devices();
+  return remember(*count ? musaSuccess : musaErrorNoDevice);
+}
+
+musaError_t musaGetDevice(int* device) {
+  if (forked) return remember(musaErrorInitializationError);
+  *device = selected_device;
+  return musaSuccess;
+}
+
+musaError_t musaSetDevice(int device) {
+  RETURN_IF_FAILED(enter_device(device));
+  selected_device = device;
+  return musaSuccess;
+}
+
+musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
+  RETURN_IF_FAILED(enter_device(device));
+  static const int cores = static_cast<int>(std::max(1u, std::thread::hardware_concurrency()));
+  *properties = {
+      .name = "",
+      .totalGlobalMem = memory_per_device(),
+      .totalConstMem = 64 << 10,
+      .sharedMemPerBlock = 48 << 10,
+      .sharedMemPerBlockOptin = 192 << 10,
+      .sharedMemPerMultiprocessor = 192 << 10,
+      .major = kMajor,
+      .minor = kMinor,
+      .warpSize = 32,
+      .clockRate = 1'750'000,
+      .multiProcessorCount = cores,
+      .maxThreadsPerBlock = 1024,
+      .maxThreadsPerMultiProcessor = 2048,
+      .maxThreadsDim = {1024, 1024, 64},
+      .maxGridSize = {2147483647, 65535, 65535},
+      .regsPerBlock = 64 << 10,
+      .regsPerMultiprocessor = 64 << 10,
+      .l2CacheSize = 1 << 20,
+      .integrated = 0,
+      .isMultiGpuBoard = 0,
+  };
+  std::snprintf(properties->name, sizeof properties->name, "Emulated MUSA GPU %d (CPU)", fixed_mask()[device]);
+  return musaSuccess;
+}
+
+musaError_t musaDeviceCanAccessPeer(int* can_access, int device, int peer) {
+  RETURN_IF_FAILED(enter_device(device));
+  *can_access = 0;  // Kernels resolve pointers on the current device alone.
+  return enter_device(peer);
+}
+
+musaError_t musaDeviceSynchronize() {
+  RETURN_IF_FAILED(enter());
+  drain(selected_device);
+  land_peer_copies(selected_device);
+  return remember(poisoned());
+}

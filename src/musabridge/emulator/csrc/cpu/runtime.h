@@ -1,0 +1,19 @@
+// Between the files of the CPU runtime.
+#pragma once
+
+#include "queue.h"
+
+namespace musa::emulator {
+
+// Begins a call that needs a context. From the first one on, the device mask is fixed.
+musaError_t enter();
+int visible_devices();
+int current_device();
+size_t memory_per_device();
+
+// Waits for every stream of the device, or with -1 of all devices.
+void drain(int device);
+// Completes the peer copies that the fault `late_peer_copy` holds back.
+void land_peer_copies(int device);
+
+}  // namespace musa::emulator

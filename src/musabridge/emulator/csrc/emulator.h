@@ -1,0 +1,39 @@
+// What the emulated libraries need of the runtime, beyond its public interface.
+#pragma once
+
+#include <musa_runtime_api.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace musa::emulator {
+
+using Work = std::function<void()>;
+
+// Each of the two runtimes defines these.
+
+// Runs `work` in stream order. If it throws, the device is poisoned, as by a failed kernel.
+musaError_t launch(musaStream_t stream, Work work);
+// The address at which launched work reaches these bytes, or null unless all are on the current device.
+void* device_address(const void* pointer, size_t bytes);
+
+// Both share these (common.cpp).
+
+// Makes every later call fail, as a fault on a GPU does.
+musaError_t poison(musaError_t error, const std::string& detail);
+musaError_t poisoned();
+// Remembers a failure for musaGetLastError.
+musaError_t remember(musaError_t error);
+// Runs device work on this thread.
+void compute(const Work& work);
+bool launch_blocking();
+// Whether MUSABRIDGE_EMULATOR_FAULTS asks for a defect that hardware shows only sometimes.
+bool fault_injected(std::string_view name);
+
+}  // namespace musa::emulator
+
+// Whether this thread is inside `compute`. On NVIDIA, `cuda` must then keep its own meaning.
+extern "C" bool musaEmulatorIsComputing();
+// Drops queued work and waits for running work, so that none outlives the libraries it calls.
+extern "C" void musaEmulatorShutdown();

@@ -1,0 +1,70 @@
+// What every emulated operator does: check its descriptors now, and compute with ATen in stream order.
+#pragma once
+
+#define MUDNN_EMULATOR_LIBRARY
+#include <ATen/ATen.h>
+#include <mudnncxx/mudnn.h>
+
+#include "../emulator.h"
+
+namespace musa::dnn {
+
+// Thrown by the checks, and returned to the caller as a status.
+struct Refusal {
+  Status status;
+};
+
+inline void supported(bool condition) {
+  if (!condition) throw Refusal{Status::NOT_SUPPORTED};
+}
+
+inline void valid(bool condition) {
+  if (!condition) throw Refusal{Status::INVALID_PARAMETER};
+}
+
+// Whether the type is float32, half or bfloat16, which is all that the neural-network classes take.
+inline bool is_network_type(const at::Tensor& x) { return x.is_floating_point() && x.element_size() <= 4; }
+
+// The same memory read as if it were dense, which is how several classes misread strided input.
+at::Tensor misread_as_dense(const at::Tensor& x);
+// A scalar given through the wrong overload for the tensor's type is taken bit for bit.
+at::Scalar scalar_for(const Number& number, const at::Tensor& x);
+// A tensor over device memory. Anything else poisons the device, as it does on hardware.
+at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type);
+// Runs `work` in stream order, unseen by the program's autograd, modes and profiler.
+bool enqueue(musaStream_t stream, emulator::Work work);
+// `count` random 32-bit words, a function of the seed and the offset alone.
+at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Device device);
+
+// The precision of a product of float32 operands. Make one inside the launched work.
+class Precision {
+ public:
+  explicit Precision(bool tf32);
+  at::Tensor operator()(const at::Tensor& operand) const;
+
+ private:
+  bool tf32_;
+  std::optional<at::NoTF32Guard> exact_;
+};
+
+class Launch {
+ public:
+  Launch(Handle& handle, const MemoryMaintainer* scratch);
+
+  // Each is undefined for an absent operand, where `optional` allows one.
+  at::Tensor strided(const Tensor& descriptor, bool optional = false) const;
+  at::Tensor dense(const Tensor& descriptor, bool optional = false) const;
+  at::Tensor maybe_empty(const Tensor& descriptor) const;
+
+  bool tf32(Convolution::ComputeMode mode) const;
+  musaStream_t stream() const { return handle_.GetStream(); }
+
+ private:
+  Handle& handle_;
+  MemoryHandler scratch_;
+};
+
+// `plan` checks the operands and returns the work.
+Status run(Handle& handle, const MemoryMaintainer* scratch, c10::function_ref<emulator::Work(const Launch&)> plan);
+
+}  // namespace musa::dnn

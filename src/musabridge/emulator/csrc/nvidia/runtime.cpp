@@ -1,0 +1,138 @@
+// The MUSA runtime, forwarded to CUDA's. Handles, flags and error numbers are the same on both sides.
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "../common.h"
+
+namespace musa::emulator {
+namespace {
+
+musaError_t translate(cudaError_t error) { return remember(static_cast<musaError_t>(error)); }
+
+// CUDA reads its mask at the first call, so MUSA's is handed over just before that.
+musaError_t enter() {
+  static std::once_flag first;
+  std::call_once(first, [] {
+    if (const char* mask = std::getenv("MUSA_VISIBLE_DEVICES")) setenv("CUDA_VISIBLE_DEVICES", mask, 1);
+  });
+  return remember(poisoned());
+}
+
+musaError_t after_launch(musaStream_t stream) {
+  return launch_blocking() ? musaStreamSynchronize(stream) : remember(poisoned());
+}
+
+musaError_t read_properties(musaDeviceProp& properties, int device) {
+  cudaDeviceProp real;
+  RETURN_IF_FAILED(translate(cudaGetDeviceProperties(&real, device)));
+  int value;
+#define READ(name, number, field)                                                                       \
+  RETURN_IF_FAILED(translate(cudaDeviceGetAttribute(&value, static_cast<cudaDeviceAttr>(number), device))); \
+  properties.field = value;
+  MUSA_EMULATOR_ATTRIBUTES(READ)
+#undef READ
+  std::snprintf(properties.name, sizeof properties.name, "Emulated MUSA GPU (%.200s)", real.name);
+  properties.totalGlobalMem = real.totalGlobalMem;
+  properties.major = kMajor;
+  properties.minor = kMinor;
+  return musaSuccess;
+}
+
+}  // namespace
+
+musaError_t launch(musaStream_t stream, Work work) {
+  RETURN_IF_FAILED(enter());
+  compute(work);
+  return after_launch(stream);
+}
+
+void* device_address(const void* pointer, size_t) {
+  cudaPointerAttributes attributes;
+  int device;
+  if (cudaPointerGetAttributes(&attributes, pointer) || cudaGetDevice(&device)) return nullptr;
+  return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? attributes.devicePointer : nullptr;
+}
+
+musaError_t platform_error(bool clear) {
+  return static_cast<musaError_t>(clear ? cudaGetLastError() : cudaPeekAtLastError());
+}
+
+}  // namespace musa::emulator
+
+using namespace musa::emulator;
+
+#define FORWARD(name, parameters, arguments)  \
+  musaError_t musa##name parameters {         \
+    RETURN_IF_FAILED(enter());                \
+    return translate(cuda##name arguments);   \
+  }
+
+#define FORWARD_LAUNCH(name, parameters, arguments)    \
+  musaError_t musa##name parameters {                  \
+    RETURN_IF_FAILED(enter());                         \
+    RETURN_IF_FAILED(translate(cuda##name arguments)); \
+    return after_launch(stream);                       \
+  }
+
+// clang-format off
+FORWARD(GetDeviceCount, (int* count), (count))
+FORWARD(GetDevice, (int* device), (device))
+FORWARD(SetDevice, (int device), (device))
+FORWARD(DeviceGetStreamPriorityRange, (int* least, int* greatest), (least, greatest))
+FORWARD(DeviceCanAccessPeer, (int* can_access, int device, int peer), (can_access, device, peer))
+FORWARD(DeviceSynchronize, (), ())
+FORWARD(Malloc, (void** pointer, size_t bytes), (pointer, bytes))
+FORWARD(Free, (void* pointer), (pointer))
+FORWARD(HostAlloc, (void** pointer, size_t bytes, unsigned int flags), (pointer, bytes, flags))
+FORWARD(FreeHost, (void* pointer), (pointer))
+FORWARD(HostRegister, (void* pointer, size_t bytes, unsigned int flags), (pointer, bytes, flags))
+FORWARD(HostUnregister, (void* pointer), (pointer))
+FORWARD(MemGetInfo, (size_t* free_bytes, size_t* total_bytes), (free_bytes, total_bytes))
+FORWARD(StreamCreateWithPriority, (musaStream_t* stream, unsigned int flags, int priority), (stream, flags, priority))
+FORWARD(StreamGetPriority, (musaStream_t stream, int* priority), (stream, priority))
+FORWARD(StreamDestroy, (musaStream_t stream), (stream))
+FORWARD(StreamQuery, (musaStream_t stream), (stream))
+FORWARD(StreamSynchronize, (musaStream_t stream), (stream))
+FORWARD(StreamWaitEvent, (musaStream_t stream, musaEvent_t event, unsigned int flags), (stream, event, flags))
+FORWARD(EventCreateWithFlags, (musaEvent_t* event, unsigned int flags), (event, flags))
+FORWARD(EventDestroy, (musaEvent_t event), (event))
+FORWARD(EventRecord, (musaEvent_t event, musaStream_t stream), (event, stream))
+FORWARD(EventQuery, (musaEvent_t event), (event))
+FORWARD(EventSynchronize, (musaEvent_t event), (event))
+FORWARD(EventElapsedTime, (float* milliseconds, musaEvent_t start, musaEvent_t end), (milliseconds, start, end))
+FORWARD_LAUNCH(MemcpyAsync, (void* to, const void* from, size_t bytes, musaMemcpyKind kind, musaStream_t stream),
+               (to, from, bytes, static_cast<cudaMemcpyKind>(kind), stream))
+FORWARD_LAUNCH(MemcpyPeerAsync,
+               (void* to, int to_device, const void* from, int from_device, size_t bytes, musaStream_t stream),
+               (to, to_device, from, from_device, bytes, stream))
+FORWARD_LAUNCH(MemsetAsync, (void* to, int byte, size_t bytes, musaStream_t stream), (to, byte, bytes, stream))
+FORWARD_LAUNCH(LaunchHostFunc, (musaStream_t stream, musaHostFn_t function, void* data), (stream, function, data))
+// clang-format on
+
+// Kept, because CUDA takes about a millisecond to answer and kernels' launchers ask every time.
+musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
+  static std::mutex mutex;
+  static std::map<int, musaDeviceProp> known;
+  RETURN_IF_FAILED(enter());
+  std::lock_guard lock(mutex);
+  if (!known.count(device)) {
+    RETURN_IF_FAILED(read_properties(*properties, device));
+    known[device] = *properties;
+  }
+  *properties = known[device];
+  return musaSuccess;
+}
+
+musaError_t musaPointerGetAttributes(musaPointerAttributes* attributes, const void* pointer) {
+  RETURN_IF_FAILED(enter());
+  cudaPointerAttributes real;
+  RETURN_IF_FAILED(translate(cudaPointerGetAttributes(&real, pointer)));
+  *attributes = {static_cast<musaMemoryType>(real.type), real.device, real.devicePointer, real.hostPointer};
+  return musaSuccess;
+}
+
+void musaEmulatorShutdown() {}  // CUDA's driver disposes of queued work.
