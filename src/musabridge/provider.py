@@ -1,0 +1,69 @@
+"""Decides who provides `torch.musa`. Needs no torch, so that commands can ask before they start."""
+
+import importlib.util
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+
+from musabridge import settings
+from musabridge.errors import MusabridgeError
+from musabridge.sdk import Sdk, find_sdk
+
+EMULATORS = ("cpu", "nvidia")
+# Emulate on the CPU, but only where no MUSA installation exists at all.
+AUTO = "auto"
+_OLDEST_TORCH = (2, 9)
+
+
+@dataclass(frozen=True)
+class Provider:
+    kind: Literal["registered", "torch_musa", "sdk", "emulator"]
+    sdk: Sdk | None = None
+    emulator: str | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.kind in ("sdk", "emulator")
+
+    def __str__(self) -> str:
+        if self.sdk:
+            return f"musabridge's backend on the MUSA SDK at {self.sdk.root}"
+        if self.emulator:
+            return f"musabridge's backend on the emulator ({self.emulator})"
+        return "torch_musa" if self.kind == "torch_musa" else "the torch.musa that is already registered"
+
+
+def choose_provider(emulate: str | None) -> Provider | None:
+    """None means that this machine has no MUSA and that no emulator was asked for."""
+    emulate = emulate or settings.choice(settings.EMULATE, *EMULATORS, AUTO)
+    if emulate not in (None, AUTO, *EMULATORS):
+        raise MusabridgeError(f"There is no emulator named {emulate!r}.", "Ask for 'cpu' or 'nvidia'.")
+    has_torch_musa = "torch_musa" in sys.modules or importlib.util.find_spec("torch_musa") is not None
+    is_registered = hasattr(sys.modules.get("torch"), "musa")
+    if emulate in EMULATORS:
+        if has_torch_musa or is_registered:
+            raise MusabridgeError(
+                "The emulator cannot be used: torch_musa or another package provides torch.musa here.",
+                "Run without emulation, or emulate in an environment that lacks that package.",
+            )
+        return Provider("emulator", emulator=emulate)
+    if has_torch_musa:
+        return Provider("torch_musa")
+    if is_registered:
+        return Provider("registered")
+    if sdk := find_sdk():
+        return Provider("sdk", sdk=sdk)
+    if emulate == AUTO:
+        print("musabridge: no MUSA installation found; emulating its GPUs on the CPU", file=sys.stderr)
+        return Provider("emulator", emulator="cpu")
+    return None
+
+
+def check_torch_version(version: str) -> None:
+    if Version(version).release[:2] < _OLDEST_TORCH:
+        raise MusabridgeError(
+            f"torch {version} is too old: musabridge needs 2.9 or newer.",
+            "Upgrade torch (with torch_musa, upgrade the two together).",
+        )
