@@ -8,6 +8,8 @@ from pathlib import Path
 from musabridge.errors import MusabridgeError
 
 _STANDARD_ROOT = Path("/usr/local/musa")
+# The newer layout's first.
+MUDNN_HEADERS = ("mudnncxx/mudnn.h", "mudnn.h")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,21 @@ class Sdk:
 
     def library(self, name: str) -> Path:
         return self.lib / f"lib{name}.so"
+
+    def compute_libraries(self) -> list[str]:
+        """What to link for the runtime, muDNN and muRAND. Which muDNN library has the classes varies."""
+        found = [name for name in ("musart", "mudnncxx", "mudnn", "murand") if self.library(name).is_file()]
+        has_mudnn_header = any((self.include / name).is_file() for name in MUDNN_HEADERS)
+        components = {
+            "muDNN": has_mudnn_header and {"mudnn", "mudnncxx"} & {*found},
+            "muRAND": (self.include / "murand.h").is_file() and "murand" in found,
+        }
+        if missing := " and ".join(name for name, present in components.items() if not present):
+            raise MusabridgeError(
+                f"The MUSA SDK at {self.root} is broken: it lacks the header or library of {missing}.",
+                "Install that into the SDK, or set MUSA_HOME to a complete one.",
+            )
+        return found
 
 
 def find_sdk() -> Sdk | None:

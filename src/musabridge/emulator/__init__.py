@@ -18,6 +18,9 @@ class EmulatedSdk(Sdk):
     def include(self) -> Path:
         return _INCLUDE
 
+    def compute_libraries(self) -> list[str]:
+        return ["musart", "mudnn"]
+
 
 @functools.cache
 def part(platform: str) -> native.Part:
@@ -54,4 +57,6 @@ def load(platform: str) -> int | None:
         ) from None
     # After Python's own exit handlers, which may still use the device, and before torch's destructors.
     ctypes.pythonapi.Py_AtExit(runtime.musaEmulatorShutdown)
-    return ctypes.cast(runtime.musaEmulatorIsComputing, ctypes.c_void_p).value if platform == "nvidia" else None
+    return (
+        ctypes.cast(runtime.musaEmulatorIsComputing, ctypes.c_void_p).value if platform == "nvidia" else None
+    )

@@ -37,4 +37,6 @@ def cuda_flags() -> CudaFlags:
     home = cuda_home()
     # By its versioned name, so that the copy which torch has already loaded serves us too.
     cudart = f"libcudart.so.{torch.version.cuda.partition('.')[0]}"
-    return CudaFlags(["-isystem", str(home / "include")], [f"-L{home / 'lib64'}", f"-L{home / 'lib'}", f"-l:{cudart}"])
+    return CudaFlags(
+        ["-isystem", str(home / "include")], [f"-L{home / 'lib64'}", f"-L{home / 'lib'}", f"-l:{cudart}"]
+    )

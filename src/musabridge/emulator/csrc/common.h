@@ -3,8 +3,8 @@
 
 #include "emulator.h"
 
-#define RETURN_IF_FAILED(call)                                               \
-  do {                                                                       \
+#define RETURN_IF_FAILED(call)                                                  \
+  do {                                                                          \
     if (musaError_t failure = (call)) return musa::emulator::remember(failure); \
   } while (false)
 

@@ -33,7 +33,8 @@ murandStatus_t murandGenerate(murandGenerator_t generator, unsigned int* out, si
 murandStatus_t murandGenerateLongLong(murandGenerator_t generator, unsigned long long* out, size_t count);
 murandStatus_t murandGenerateUniform(murandGenerator_t generator, float* out, size_t count);
 murandStatus_t murandGenerateUniformDouble(murandGenerator_t generator, double* out, size_t count);
-murandStatus_t murandGenerateNormal(murandGenerator_t generator, float* out, size_t count, float mean, float std);
+murandStatus_t murandGenerateNormal(murandGenerator_t generator, float* out, size_t count, float mean,
+                                    float std);
 murandStatus_t murandGenerateNormalDouble(murandGenerator_t generator, double* out, size_t count, double mean,
                                           double std);
 

@@ -7,27 +7,27 @@
 #define MUSART_VERSION 50100
 
 // name, number, message
-#define MUSA_EMULATOR_ERRORS(X)                                                             \
-  X(musaSuccess, 0, "no error")                                                             \
-  X(musaErrorInvalidValue, 1, "invalid argument")                                           \
-  X(musaErrorMemoryAllocation, 2, "out of memory")                                          \
-  X(musaErrorInitializationError, 3, "initialization error")                                \
-  X(musaErrorMusartUnloading, 4, "driver shutting down")                                    \
-  X(musaErrorInvalidConfiguration, 9, "invalid configuration argument")                     \
-  X(musaErrorInvalidMemcpyDirection, 21, "invalid copy direction for memcpy")               \
-  X(musaErrorInsufficientDriver, 35, "the driver is missing or too old")                    \
-  X(musaErrorNoDevice, 100, "no MUSA-capable device is detected")                           \
-  X(musaErrorInvalidDevice, 101, "invalid device ordinal")                                  \
-  X(musaErrorInvalidResourceHandle, 400, "invalid resource handle")                         \
-  X(musaErrorIllegalState, 401, "the operation cannot be performed in the present state")   \
-  X(musaErrorNotReady, 600, "device not ready")                                             \
-  X(musaErrorIllegalAddress, 700, "an illegal memory access was encountered")               \
-  X(musaErrorPeerAccessAlreadyEnabled, 704, "peer access is already enabled")               \
-  X(musaErrorAssert, 710, "device-side assert triggered")                                   \
-  X(musaErrorHostMemoryAlreadyRegistered, 712, "the memory range is already mapped")        \
-  X(musaErrorHostMemoryNotRegistered, 713, "the pointer is not in a registered range")      \
-  X(musaErrorLaunchFailure, 719, "unspecified launch failure")                              \
-  X(musaErrorNotSupported, 801, "operation not supported")                                  \
+#define MUSA_EMULATOR_ERRORS(X)                                                           \
+  X(musaSuccess, 0, "no error")                                                           \
+  X(musaErrorInvalidValue, 1, "invalid argument")                                         \
+  X(musaErrorMemoryAllocation, 2, "out of memory")                                        \
+  X(musaErrorInitializationError, 3, "initialization error")                              \
+  X(musaErrorMusartUnloading, 4, "driver shutting down")                                  \
+  X(musaErrorInvalidConfiguration, 9, "invalid configuration argument")                   \
+  X(musaErrorInvalidMemcpyDirection, 21, "invalid copy direction for memcpy")             \
+  X(musaErrorInsufficientDriver, 35, "the driver is missing or too old")                  \
+  X(musaErrorNoDevice, 100, "no MUSA-capable device is detected")                         \
+  X(musaErrorInvalidDevice, 101, "invalid device ordinal")                                \
+  X(musaErrorInvalidResourceHandle, 400, "invalid resource handle")                       \
+  X(musaErrorIllegalState, 401, "the operation cannot be performed in the present state") \
+  X(musaErrorNotReady, 600, "device not ready")                                           \
+  X(musaErrorIllegalAddress, 700, "an illegal memory access was encountered")             \
+  X(musaErrorPeerAccessAlreadyEnabled, 704, "peer access is already enabled")             \
+  X(musaErrorAssert, 710, "device-side assert triggered")                                 \
+  X(musaErrorHostMemoryAlreadyRegistered, 712, "the memory range is already mapped")      \
+  X(musaErrorHostMemoryNotRegistered, 713, "the pointer is not in a registered range")    \
+  X(musaErrorLaunchFailure, 719, "unspecified launch failure")                            \
+  X(musaErrorNotSupported, 801, "operation not supported")                                \
   X(musaErrorUnknown, 999, "unknown error")
 
 #define MUSA_EMULATOR_ENUMERATOR(name, number, message) name = number,

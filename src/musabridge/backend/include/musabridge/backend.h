@@ -8,10 +8,10 @@
 #include <c10/core/Stream.h>
 #include <musa_runtime_api.h>
 
-#define MUSABRIDGE_CHECK(call)                                                          \
-  do {                                                                                  \
-    if (const musaError_t musabridge_error = (call))                                    \
-      ::musabridge::fail(musabridge_error, {__func__, __FILE__, uint32_t{__LINE__}});   \
+#define MUSABRIDGE_CHECK(call)                                                        \
+  do {                                                                                \
+    if (const musaError_t musabridge_error = (call))                                  \
+      ::musabridge::fail(musabridge_error, {__func__, __FILE__, uint32_t{__LINE__}}); \
   } while (false)
 
 namespace musabridge {
@@ -35,7 +35,8 @@ void set_current_stream(c10::Stream stream);
 inline musaStream_t handle_of(c10::Stream stream) { return reinterpret_cast<musaStream_t>(stream.id()); }
 
 inline c10::Stream stream_from(musaStream_t handle, c10::DeviceIndex device) {
-  return c10::Stream(c10::Stream::UNSAFE, c10::Device(kMusa, device), reinterpret_cast<c10::StreamId>(handle));
+  return c10::Stream(c10::Stream::UNSAFE, c10::Device(kMusa, device),
+                     reinterpret_cast<c10::StreamId>(handle));
 }
 
 struct PhiloxState {
@@ -45,6 +46,6 @@ struct PhiloxState {
 
 const at::Generator& default_generator(c10::DeviceIndex device = -1);
 // The generator's state, after which its offset moves on by `increment`. Takes the generator's lock.
-PhiloxState advance(const std::optional<at::Generator>& generator, uint64_t increment);
+PhiloxState advance_generator(const std::optional<at::Generator>& generator, uint64_t increment);
 
 }  // namespace musabridge

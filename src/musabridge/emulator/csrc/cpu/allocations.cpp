@@ -113,9 +113,13 @@ void* device_address(const void* pointer, size_t bytes) {
 
 using namespace musa::emulator;
 
-musaError_t musaMalloc(void** pointer, size_t bytes) { return allocate(pointer, bytes, musaMemoryTypeDevice); }
+musaError_t musaMalloc(void** pointer, size_t bytes) {
+  return allocate(pointer, bytes, musaMemoryTypeDevice);
+}
 
-musaError_t musaFree(void* pointer) { return release(pointer, musaMemoryTypeDevice, true, musaErrorInvalidValue); }
+musaError_t musaFree(void* pointer) {
+  return release(pointer, musaMemoryTypeDevice, true, musaErrorInvalidValue);
+}
 
 musaError_t musaHostAlloc(void** pointer, size_t bytes, unsigned int) {
   return allocate(pointer, bytes, musaMemoryTypeHost);
@@ -132,7 +136,8 @@ musaError_t musaHostRegister(void* pointer, size_t bytes, unsigned int) {
   if (containing(address) || containing(address + bytes - 1)) {
     return remember(musaErrorHostMemoryAlreadyRegistered);
   }
-  table.by_address.emplace(address, Allocation{musaMemoryTypeHost, current_device(), address, address, bytes, false});
+  table.by_address.emplace(address,
+                           Allocation{musaMemoryTypeHost, current_device(), address, address, bytes, false});
   return musaSuccess;
 }
 
@@ -153,7 +158,8 @@ musaError_t musaPointerGetAttributes(musaPointerAttributes* attributes, const vo
   void* address = const_cast<void*>(pointer);
   *attributes = {musaMemoryTypeUnregistered, -2, nullptr, address};
   if (const auto found = find_allocation(pointer)) {
-    *attributes = {found->type, found->device, address, found->type == musaMemoryTypeHost ? address : nullptr};
+    *attributes = {found->type, found->device, address,
+                   found->type == musaMemoryTypeHost ? address : nullptr};
   }
   return musaSuccess;
 }

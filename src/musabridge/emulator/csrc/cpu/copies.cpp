@@ -60,7 +60,8 @@ musaError_t musaMemcpyAsync(void* to_pointer, const void* from_pointer, size_t c
 }
 
 musaError_t musaMemcpyPeerAsync(void* to, int, const void* from, int, size_t count, musaStream_t stream) {
-  if (!fault_injected("late_peer_copy")) return musaMemcpyAsync(to, from, count, musaMemcpyDeviceToDevice, stream);
+  if (!fault_injected("late_peer_copy"))
+    return musaMemcpyAsync(to, from, count, musaMemcpyDeviceToDevice, stream);
   std::lock_guard lock(late_copies.mutex);
   late_copies.by_device[current_device()].push_back(
       [=] { std::memcpy(Side(to, count).bytes, Side(from, count).bytes, count); });

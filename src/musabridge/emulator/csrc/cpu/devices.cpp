@@ -128,7 +128,8 @@ musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
       .integrated = 0,
       .isMultiGpuBoard = 0,
   };
-  std::snprintf(properties->name, sizeof properties->name, "Emulated MUSA GPU %d (CPU)", fixed_mask()[device]);
+  std::snprintf(properties->name, sizeof properties->name, "Emulated MUSA GPU %d (CPU)",
+                fixed_mask()[device]);
   return musaSuccess;
 }
 

@@ -200,7 +200,8 @@ musaError_t musaEventRecord(musaEvent_t handle, musaStream_t stream_handle) {
   if (event.device != stream->device) return remember(musaErrorInvalidResourceHandle);
   event.time = std::make_shared<Clock::time_point>(Clock::now());
   event.position = stream->queue->end();
-  if (!event.position.reached()) event.position = enqueue(*stream, [time = event.time] { *time = Clock::now(); });
+  if (!event.position.reached())
+    event.position = enqueue(*stream, [time = event.time] { *time = Clock::now(); });
   std::lock_guard lock(handles.mutex);
   if (const auto found = handles.events.find(handle); found != handles.events.end()) *found->second = event;
   return musaSuccess;

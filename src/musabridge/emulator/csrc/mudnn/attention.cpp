@@ -36,14 +36,18 @@ struct AttentionPlan {
   // A row that is wholly masked becomes NaN in the softmax: nothing records that hardware does better.
   at::Tensor scores() const {
     at::Tensor scores = product(q.to(at::kFloat) * scale, spread(k).mT());
-    if (causal) scores.masked_fill_(at::ones(scores.sizes().slice(2), q.options().dtype(at::kBool)).triu(1), -INFINITY);
+    if (causal)
+      scores.masked_fill_(at::ones(scores.sizes().slice(2), q.options().dtype(at::kBool)).triu(1), -INFINITY);
     if (!mask.defined()) return scores;
-    return mask.scalar_type() == at::kBool ? scores.masked_fill_(mask.logical_not(), -INFINITY) : scores.add_(mask);
+    return mask.scalar_type() == at::kBool ? scores.masked_fill_(mask.logical_not(), -INFINITY)
+                                           : scores.add_(mask);
   }
 
   std::array<at::Tensor, 3> gradients(const at::Tensor& dout, const at::Tensor& weights) const {
-    const at::Tensor dscores = at::_softmax_backward_data(product(dout, spread(v).mT()), weights.to(at::kFloat), 3, at::kFloat);
-    return {product(dscores, spread(k)).mul_(scale), product(dscores.mT(), q).mul_(scale), product(weights.mT(), dout)};
+    const at::Tensor dscores =
+        at::_softmax_backward_data(product(dout, spread(v).mT()), weights.to(at::kFloat), 3, at::kFloat);
+    return {product(dscores, spread(k)).mul_(scale), product(dscores.mT(), q).mul_(scale),
+            product(weights.mT(), dout)};
   }
 
   void store(const std::array<at::Tensor, 3>& outputs, const std::array<at::Tensor, 3>& gradients) const {
@@ -53,11 +57,13 @@ struct AttentionPlan {
 
   // Whether ATen's own fused kernels, which spare the score matrix, give the same answer.
   bool fusable() const {
-    return !mask.defined() && q.size(3) == v.size(3) && q.size(3) % 8 == 0 && (!causal || q.size(2) == k.size(2)) &&
-           q.stride(3) == 1 && k.stride(3) == 1 && v.stride(3) == 1 && aligned(q) && aligned(k) && aligned(v);
+    return !mask.defined() && q.size(3) == v.size(3) && q.size(3) % 8 == 0 &&
+           (!causal || q.size(2) == k.size(2)) && q.stride(3) == 1 && k.stride(3) == 1 && v.stride(3) == 1 &&
+           aligned(q) && aligned(k) && aligned(v);
   }
   static bool aligned(const at::Tensor& x) {
-    return reinterpret_cast<uintptr_t>(x.data_ptr()) % 16 == 0 && (x.stride(0) | x.stride(1) | x.stride(2)) % 8 == 0;
+    return reinterpret_cast<uintptr_t>(x.data_ptr()) % 16 == 0 &&
+           (x.stride(0) | x.stride(1) | x.stride(2)) % 8 == 0;
   }
 
   at::Tensor q, k, v, mask;
@@ -67,26 +73,31 @@ struct AttentionPlan {
 
 using Attention = ScaledDotProductAttention;
 
-Status Attention::RunMath(Handle& handle, Out out, Out weights_out, In q, In k, In v, In mask, Out, Scratch scratch) const {
+Status Attention::RunMath(Handle& handle, Out out, Out weights_out, In q, In k, In v, In mask, Out,
+                          Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
     at::Tensor y = launch.dense(out), weights = launch.dense(weights_out);
     return [=, p = AttentionPlan(*this, launch, false, q, k, v, mask)]() mutable {
-      weights.scalar_type() == at::kFloat ? at::_softmax_out(weights, p.scores(), 3, false) : weights.copy_(p.scores().softmax(3));
+      weights.scalar_type() == at::kFloat ? at::_softmax_out(weights, p.scores(), 3, false)
+                                          : weights.copy_(p.scores().softmax(3));
       y.copy_(p.product(weights, p.spread(p.v)));
     };
   });
 }
 
-Status Attention::RunMathBwd(Handle& handle, Out dq, Out dk, Out dv, Out, In dout_in, In q, In k, In v, In weights_in, In,
-                             Scratch scratch) const {
+Status Attention::RunMathBwd(Handle& handle, Out dq, Out dk, Out dv, Out, In dout_in, In q, In k, In v,
+                             In weights_in, In, Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
     const std::array outputs = {launch.dense(dq), launch.dense(dk), launch.dense(dv)};
     const at::Tensor dout = launch.dense(dout_in), weights = launch.dense(weights_in);
-    return [=, p = AttentionPlan(*this, launch, false, q, k, v, Tensor())] { p.store(outputs, p.gradients(dout, weights)); };
+    return [=, p = AttentionPlan(*this, launch, false, q, k, v, Tensor())] {
+      p.store(outputs, p.gradients(dout, weights));
+    };
   });
 }
 
-Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In v, In mask, Out, Scratch scratch) const {
+Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In v, In mask, Out,
+                           Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
     const at::Tensor y = launch.strided(out), lse = launch.dense(lse_out);
     valid(lse.scalar_type() == at::kFloat);
@@ -99,30 +110,36 @@ Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In 
         const at::Tensor scores = p.scores();
         keep(std::pair(p.product(scores.softmax(3), p.spread(p.v)), scores.logsumexp(3)));
       } else if (y.is_cuda()) {
-        keep(at::_scaled_dot_product_flash_attention(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal, false, p.scale));
+        keep(at::_scaled_dot_product_flash_attention(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal, false,
+                                                     p.scale));
       } else {
-        keep(at::_scaled_dot_product_flash_attention_for_cpu(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal, {}, p.scale));
+        keep(at::_scaled_dot_product_flash_attention_for_cpu(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal,
+                                                             {}, p.scale));
       }
     };
   });
 }
 
-Status Attention::RunFlashBwd(Handle& handle, Out dq, Out dk, Out dv, In dout_in, In q, In k, In v, In mask, In out, In lse_in,
-                              In, Scratch scratch) const {
+Status Attention::RunFlashBwd(Handle& handle, Out dq, Out dk, Out dv, In dout_in, In q, In k, In v, In mask,
+                              In out, In lse_in, In, Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
     const std::array outputs = {launch.strided(dq), launch.strided(dk), launch.strided(dv)};
     const at::Tensor dout = launch.strided(dout_in), y = launch.strided(out), lse = launch.dense(lse_in);
     supported(std::find(dout.strides().begin(), dout.strides().end(), 0) == dout.strides().end());
     return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
-      const auto keep = [&](const auto& results) { p.store(outputs, {std::get<0>(results), std::get<1>(results), std::get<2>(results)}); };
+      const auto keep = [&](const auto& results) {
+        p.store(outputs, {std::get<0>(results), std::get<1>(results), std::get<2>(results)});
+      };
       if (!p.fusable()) {
         keep(p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_()));
       } else if (y.is_cuda()) {
         const at::Tensor no_seed = at::empty({2}, y.options().dtype(at::kUInt64));
-        keep(at::_scaled_dot_product_flash_attention_backward(dout, p.q, p.spread(p.k), p.spread(p.v), y, lse, {}, {}, p.q.size(2),
-                                                              p.k.size(2), 0, p.causal, no_seed, no_seed, p.scale));
+        keep(at::_scaled_dot_product_flash_attention_backward(dout, p.q, p.spread(p.k), p.spread(p.v), y, lse,
+                                                              {}, {}, p.q.size(2), p.k.size(2), 0, p.causal,
+                                                              no_seed, no_seed, p.scale));
       } else {
-        keep(at::_scaled_dot_product_flash_attention_for_cpu_backward(dout, p.q, p.spread(p.k), p.spread(p.v), y, lse, 0, p.causal, {}, p.scale));
+        keep(at::_scaled_dot_product_flash_attention_for_cpu_backward(dout, p.q, p.spread(p.k), p.spread(p.v),
+                                                                      y, lse, 0, p.causal, {}, p.scale));
       }
     };
   });

@@ -20,7 +20,8 @@ at::Tensor wrapped(const at::Scalar& value) {
   return number;
 }
 
-void compute_unary(Unary::Mode mode, at::Tensor y, const at::Tensor& x, const at::Scalar& a, const at::Scalar& b) {
+void compute_unary(Unary::Mode mode, at::Tensor y, const at::Tensor& x, const at::Scalar& a,
+                   const at::Scalar& b) {
   using enum Unary::Mode;
   // clang-format off
   switch (mode) {
@@ -80,7 +81,8 @@ void compute_unary(Unary::Mode mode, at::Tensor y, const at::Tensor& x, const at
   // clang-format on
 }
 
-void compute_binary(Binary::Mode mode, at::Tensor y, const at::Tensor& l, const at::Tensor& r, const at::Scalar& a) {
+void compute_binary(Binary::Mode mode, at::Tensor y, const at::Tensor& l, const at::Tensor& r,
+                    const at::Scalar& a) {
   using enum Binary::Mode;
   // clang-format off
   switch (mode) {
@@ -118,7 +120,9 @@ void compute_binary(Binary::Mode mode, at::Tensor y, const at::Tensor& l, const 
 }
 
 // A GPU divides an integer by zero without a fault; ATen's CPU kernels raise.
-at::Tensor safe_divisor(const at::Tensor& r) { return r.is_cpu() && !r.is_floating_point() ? r + (r == 0) : r; }
+at::Tensor safe_divisor(const at::Tensor& r) {
+  return r.is_cpu() && !r.is_floating_point() ? r + (r == 0) : r;
+}
 
 }  // namespace
 
@@ -132,9 +136,12 @@ Status Unary::Run(Handle& handle, Out out, In in) const {
     const at::Tensor x = launch.strided(in), y = copies ? launch.strided(out) : launch.dense(out);
     valid(x.sizes() == y.sizes());
     valid(mode_ == CAST || y.scalar_type() == (compares ? at::kBool : x.scalar_type()));
-    supported(copies || compares || x.is_floating_point() || (takes_integers && x.scalar_type() != at::kBool));
+    supported(copies || compares || x.is_floating_point() ||
+              (takes_integers && x.scalar_type() != at::kBool));
     at::Scalar alpha = scalar_for(alpha_, x);
-    if (among(mode_, {FLOORDIV, TRUNCATEDIV, FLOORMOD, TRUNCATEMOD}) && alpha.isIntegral(false) && alpha.equal(0)) alpha = 1;
+    if (among(mode_, {FLOORDIV, TRUNCATEDIV, FLOORMOD, TRUNCATEMOD}) && alpha.isIntegral(false) &&
+        alpha.equal(0))
+      alpha = 1;
     return [=, mode = mode_, beta = scalar_for(beta_, x)] { compute_unary(mode, y, x, alpha, beta); };
   });
 }
@@ -150,7 +157,8 @@ Status Binary::Run(Handle& handle, Out out, In left, In right) const {
     valid(y.scalar_type() == (compares ? at::kBool : l.scalar_type()));
     supported(compares || l.is_floating_point() || (takes_integers && l.scalar_type() != at::kBool));
     // This is the mode of a boolean `mul`, which on torch_musa makes the host wait for the queue.
-    if (mode_ == LOGICAL_AND && emulator::fault_injected("bool_mul_drains")) musaStreamSynchronize(launch.stream());
+    if (mode_ == LOGICAL_AND && emulator::fault_injected("bool_mul_drains"))
+      musaStreamSynchronize(launch.stream());
     return [=, mode = mode_, alpha = scalar_for(alpha_, l)] {
       compute_binary(mode, y, l, divides ? safe_divisor(r) : r, alpha);
     };
@@ -167,7 +175,8 @@ Status Ternary::Run(Handle& handle, Out out, In first, In second, In third) cons
       valid(x.scalar_type() == (mode_ == SELECT && x.is_same(a) ? at::kBool : y.scalar_type()));
       supported(x.data_ptr() != y.data_ptr());
     }
-    supported(mode_ == SELECT || y.is_floating_point() || (mode_ != ADDCDIV_ALPHA && y.scalar_type() != at::kBool));
+    supported(mode_ == SELECT || y.is_floating_point() ||
+              (mode_ != ADDCDIV_ALPHA && y.scalar_type() != at::kBool));
     return [=, mode = mode_, alpha = scalar_for(alpha_, y)]() mutable {
       if (mode == SELECT) at::where_out(y, a, b, c);
       if (mode == ADDCMUL_ALPHA) at::addcmul_out(y, a, b, c, alpha);
@@ -183,7 +192,9 @@ Status Fill::Run(Handle& handle, Out out, In mask) const {
   return run(handle, nullptr, [&](const Launch& launch) {
     const at::Tensor y = launch.dense(out), where = launch.dense(mask, true);
     valid(!where.defined() || (where.sizes() == y.sizes() && where.scalar_type() == at::kBool));
-    return [=, value = narrowed(scalar_for(value_, y), y)] { where.defined() ? y.masked_fill_(where, value) : y.fill_(value); };
+    return [=, value = narrowed(scalar_for(value_, y), y)] {
+      where.defined() ? y.masked_fill_(where, value) : y.fill_(value);
+    };
   });
 }
 

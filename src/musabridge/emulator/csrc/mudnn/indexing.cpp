@@ -27,12 +27,16 @@ Status GatherX::Run(Handle& handle, Out out, In index_in, In in) const {
   });
 }
 
-Status Scatter::Run(Handle& handle, Out target_out, In index_in, In source_in, int dim, Scratch scratch) const {
+Status Scatter::Run(Handle& handle, Out target_out, In index_in, In source_in, int dim,
+                    Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor target = launch.dense(target_out), index = launch.dense(index_in), source = launch.dense(source_in);
+    const at::Tensor target = launch.dense(target_out), index = launch.dense(index_in),
+                     source = launch.dense(source_in);
     valid(source.sizes() == index.sizes() && source.scalar_type() == target.scalar_type());
     supported(index.scalar_type() == at::kLong && (mode_ != Mode::ADD || target.scalar_type() != at::kBool));
-    return [=, add = mode_ == Mode::ADD] { add ? target.scatter_add_(dim, index, source) : target.scatter_(dim, index, source); };
+    return [=, add = mode_ == Mode::ADD] {
+      add ? target.scatter_add_(dim, index, source) : target.scatter_(dim, index, source);
+    };
   });
 }
 

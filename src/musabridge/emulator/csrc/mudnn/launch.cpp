@@ -26,8 +26,9 @@ int current_device() {
 
 // The calling thread's dispatch state belongs to the program, not to the device.
 struct PlainDispatch {
-  c10::impl::ForceDispatchKeyGuard keys{c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
-                                        c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::default_excluded_set};
+  c10::impl::ForceDispatchKeyGuard keys{
+      c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::default_excluded_set};
   at::DisableRecordFunctionGuard unprofiled;
 };
 
@@ -56,7 +57,8 @@ Status Tensor::SetNdInfo(int64_t rank, const int64_t* sizes, const int64_t* stri
   return Status::SUCCESS;
 }
 
-at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type) {
+at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides,
+                         at::ScalarType type) {
   const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type));
   void* data = bytes ? emulator::device_address(address, bytes) : nullptr;
   if (bytes && !data) {
@@ -69,7 +71,11 @@ at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArra
 #else
   const at::Device device(at::kCPU);
 #endif
-  return at::for_blob(data, sizes).strides(strides).options(at::device(device).dtype(type)).target_device(device).make_tensor();
+  return at::for_blob(data, sizes)
+      .strides(strides)
+      .options(at::device(device).dtype(type))
+      .target_device(device)
+      .make_tensor();
 }
 
 at::Tensor misread_as_dense(const at::Tensor& x) {
@@ -88,16 +94,17 @@ at::Scalar scalar_for(const Number& number, const at::Tensor& x) {
 
 bool enqueue(musaStream_t stream, emulator::Work work) {
   return musaSuccess == emulator::launch(stream, [=, work = std::move(work)] {
-    const PlainDispatch plain;
+           const PlainDispatch plain;
 #ifdef MUSA_EMULATOR_NVIDIA
-    const auto device = static_cast<at::DeviceIndex>(current_device());
-    const c10::cuda::CUDAStreamGuard on_stream(stream ? c10::cuda::getStreamFromExternal(stream, device)
-                                                      : c10::cuda::getDefaultCUDAStream(device));
+           const auto device = static_cast<at::DeviceIndex>(current_device());
+           const c10::cuda::CUDAStreamGuard on_stream(stream
+                                                          ? c10::cuda::getStreamFromExternal(stream, device)
+                                                          : c10::cuda::getDefaultCUDAStream(device));
 #else
     at::internal::lazy_init_num_threads();
 #endif
-    work();
-  });
+           work();
+         });
 }
 
 at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Device device) {
@@ -108,7 +115,8 @@ at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Devic
     for (int64_t i = 0; i < count; ++i) data[i] = static_cast<int32_t>(mix(key + i * 0x9e3779b97f4a7c15));
     return words;
   }
-  at::Generator generator = at::globalContext().getAcceleratorHooksInterface(at::kCUDA).getNewGenerator(device.index());
+  at::Generator generator =
+      at::globalContext().getAcceleratorHooksInterface(at::kCUDA).getNewGenerator(device.index());
   generator.set_current_seed(key);
   return words.random_(INT32_MIN, int64_t{INT32_MAX} + 1, generator);
 }
@@ -122,7 +130,8 @@ at::Tensor Precision::operator()(const at::Tensor& operand) const {
   // NVIDIA's own TF32 is at work, and faster, when torch's flag is on.
   if (operand.is_cuda() && tf32_requested_of_cublas()) return operand;
   constexpr int32_t kDropped = 0x1fff;  // TF32 keeps 10 of the 23 mantissa bits.
-  const at::Tensor rounded = (operand.view(at::kInt) + (kDropped + 1) / 2).bitwise_and_(~kDropped).view(at::kFloat);
+  const at::Tensor rounded =
+      (operand.view(at::kInt) + (kDropped + 1) / 2).bitwise_and_(~kDropped).view(at::kFloat);
   return at::where(operand.isnan(), operand, rounded);
 }
 
@@ -133,7 +142,8 @@ Launch::Launch(Handle& handle, const MemoryMaintainer* scratch) : handle_(handle
 
 at::Tensor Launch::maybe_empty(const Tensor& descriptor) const {
   if (descriptor.rank_ == 0) return {};
-  const at::IntArrayRef sizes(descriptor.sizes_, descriptor.rank_), strides(descriptor.strides_, descriptor.rank_);
+  const at::IntArrayRef sizes(descriptor.sizes_, descriptor.rank_),
+      strides(descriptor.strides_, descriptor.rank_);
   // Hardware gives wrong data and hangs.
   if (*std::min_element(strides.begin(), strides.end()) < 0) throw Refusal{Status::EXECUTION_FAILED};
   return device_tensor(descriptor.address_, sizes, strides, kScalarTypes[static_cast<int>(descriptor.type_)]);
@@ -157,7 +167,8 @@ bool Launch::tf32(Convolution::ComputeMode mode) const {
   return handle_.allow_tf32_ && mode == Convolution::ComputeMode::TENSOR;
 }
 
-Status run(Handle& handle, const MemoryMaintainer* scratch, c10::function_ref<emulator::Work(const Launch&)> plan) {
+Status run(Handle& handle, const MemoryMaintainer* scratch,
+           c10::function_ref<emulator::Work(const Launch&)> plan) {
   try {
     const Launch launch(handle, scratch);
     const PlainDispatch plain;

@@ -30,7 +30,8 @@ at::Tensor misread_as_dense(const at::Tensor& x);
 // A scalar given through the wrong overload for the tensor's type is taken bit for bit.
 at::Scalar scalar_for(const Number& number, const at::Tensor& x);
 // A tensor over device memory. Anything else poisons the device, as it does on hardware.
-at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type);
+at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides,
+                         at::ScalarType type);
 // Runs `work` in stream order, unseen by the program's autograd, modes and profiler.
 bool enqueue(musaStream_t stream, emulator::Work work);
 // `count` random 32-bit words, a function of the seed and the offset alone.
@@ -65,6 +66,7 @@ class Launch {
 };
 
 // `plan` checks the operands and returns the work.
-Status run(Handle& handle, const MemoryMaintainer* scratch, c10::function_ref<emulator::Work(const Launch&)> plan);
+Status run(Handle& handle, const MemoryMaintainer* scratch,
+           c10::function_ref<emulator::Work(const Launch&)> plan);
 
 }  // namespace musa::dnn

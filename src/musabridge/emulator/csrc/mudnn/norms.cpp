@@ -16,9 +16,11 @@ at::Tensor per_row(const at::Tensor& statistics, const at::Tensor& x, size_t tra
   return statistics.view(sizes);
 }
 
-void store(std::initializer_list<at::Tensor> outputs, const std::tuple<at::Tensor, at::Tensor, at::Tensor>& results) {
+void store(std::initializer_list<at::Tensor> outputs,
+           const std::tuple<at::Tensor, at::Tensor, at::Tensor>& results) {
   const at::Tensor values[] = {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
-  for (const at::Tensor* value = values; const at::Tensor& output : outputs) output.copy_(value++->reshape(output.sizes()));
+  for (const at::Tensor* value = values; const at::Tensor& output : outputs)
+    output.copy_(value++->reshape(output.sizes()));
 }
 
 void require_float32(std::initializer_list<at::Tensor> operands) {
@@ -33,10 +35,12 @@ Status TrailingNorm::SetAxis(size_t count, const int* axes) {
 }
 
 // Only float32: whether hardware gives float32 statistics for 16-bit input is unconfirmed.
-Status LayerNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in, In gamma_in, In beta_in, Scratch scratch) const {
+Status LayerNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in, In gamma_in, In beta_in,
+                      Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
     const at::Tensor y = launch.dense(out), mean = launch.dense(mean_out), rstd = launch.dense(rstd_out);
-    const at::Tensor x = launch.dense(in), gamma = launch.dense(gamma_in, true), beta = launch.dense(beta_in, true);
+    const at::Tensor x = launch.dense(in), gamma = launch.dense(gamma_in, true),
+                     beta = launch.dense(beta_in, true);
     require_float32({y, mean, rstd, x, gamma, beta});
     supported(gamma.defined() == beta.defined());
     return [=, shape = trailing_sizes(x, axes_), epsilon = epsilon_] {
@@ -45,36 +49,42 @@ Status LayerNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in
   });
 }
 
-Status LayerNorm::RunBwd(Handle& handle, Out dx_out, Out dgamma_out, Out dbeta_out, In dy_in, In in, In mean_in, In rstd_in,
-                         In gamma_in, Scratch scratch) const {
+Status LayerNorm::RunBwd(Handle& handle, Out dx_out, Out dgamma_out, Out dbeta_out, In dy_in, In in,
+                         In mean_in, In rstd_in, In gamma_in, Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out), dbeta = launch.dense(dbeta_out);
+    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out),
+                     dbeta = launch.dense(dbeta_out);
     const at::Tensor dy = launch.dense(dy_in), x = launch.dense(in), gamma = launch.dense(gamma_in);
     const at::Tensor mean = launch.dense(mean_in), rstd = launch.dense(rstd_in);
     require_float32({dx, dgamma, dbeta, dy, x, mean, rstd, gamma});
     return [=, shape = trailing_sizes(x, axes_)] {
-      store({dx, dgamma, dbeta}, at::native_layer_norm_backward(dy, x, shape, per_row(mean, x, shape.size()),
-                                                                per_row(rstd, x, shape.size()), gamma, gamma, {true, true, true}));
+      store({dx, dgamma, dbeta},
+            at::native_layer_norm_backward(dy, x, shape, per_row(mean, x, shape.size()),
+                                           per_row(rstd, x, shape.size()), gamma, gamma, {true, true, true}));
     };
   });
 }
 
 Status RMSNorm::Run(Handle& handle, Out out, Out rstd_out, In in, In gamma_in) const {
   return run(handle, nullptr, [&](const Launch& launch) {
-    const at::Tensor y = launch.dense(out), rstd = launch.dense(rstd_out), x = launch.dense(in), gamma = launch.dense(gamma_in, true);
+    const at::Tensor y = launch.dense(out), rstd = launch.dense(rstd_out), x = launch.dense(in),
+                     gamma = launch.dense(gamma_in, true);
     supported(is_network_type(x) && rstd.scalar_type() == at::kFloat);
     valid(y.scalar_type() == x.scalar_type() && (!gamma.defined() || gamma.scalar_type() == x.scalar_type()));
     return [=, shape = trailing_sizes(x, axes_), epsilon = epsilon_] {
-      const auto [normalized, scale] = at::_fused_rms_norm(x, shape, gamma.defined() ? std::optional(gamma) : std::nullopt, epsilon);
+      const auto [normalized, scale] =
+          at::_fused_rms_norm(x, shape, gamma.defined() ? std::optional(gamma) : std::nullopt, epsilon);
       y.copy_(normalized);
       rstd.copy_(scale.reshape(rstd.sizes()));
     };
   });
 }
 
-Status RMSNorm::RunBwd(Handle& handle, Out dx_out, Out dgamma_out, In dy_in, In in, In rstd_in, In gamma_in, Scratch scratch) const {
+Status RMSNorm::RunBwd(Handle& handle, Out dx_out, Out dgamma_out, In dy_in, In in, In rstd_in, In gamma_in,
+                       Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out, true), dy = launch.dense(dy_in);
+    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out, true),
+                     dy = launch.dense(dy_in);
     const at::Tensor x = launch.dense(in), rstd = launch.dense(rstd_in), gamma = launch.dense(gamma_in, true);
     supported(is_network_type(x) && rstd.scalar_type() == at::kFloat);
     return [=, axes = axes_, count = trailing_sizes(x, axes_).size()] {
@@ -86,51 +96,61 @@ Status RMSNorm::RunBwd(Handle& handle, Out dx_out, Out dgamma_out, In dy_in, In 
   });
 }
 
-Status GroupNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in, In gamma_in, In beta_in) const {
+Status GroupNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in, In gamma_in,
+                      In beta_in) const {
   return run(handle, nullptr, [&](const Launch& launch) {
     const at::Tensor y = launch.dense(out), mean = launch.dense(mean_out), rstd = launch.dense(rstd_out);
     const at::Tensor x = launch.dense(in), gamma = launch.dense(gamma_in), beta = launch.dense(beta_in);
     supported(is_network_type(x) && axis_ == 1);
     for (const at::Tensor& each : {y, mean, rstd, gamma, beta}) valid(each.scalar_type() == x.scalar_type());
     return [=, groups = groups_, epsilon = epsilon_] {
-      store({y, mean, rstd}, at::native_group_norm(x, gamma, beta, x.size(0), x.size(1), x[0][0].numel(), groups, epsilon));
+      store({y, mean, rstd},
+            at::native_group_norm(x, gamma, beta, x.size(0), x.size(1), x[0][0].numel(), groups, epsilon));
     };
   });
 }
 
-Status BatchNorm::RunPure(Handle& handle, Out out, In in, In mean_in, In var_in, In gamma_in, In beta_in) const {
+Status BatchNorm::RunPure(Handle& handle, Out out, In in, In mean_in, In var_in, In gamma_in,
+                          In beta_in) const {
   return run(handle, nullptr, [&](const Launch& launch) {
-    const at::Tensor y = launch.dense(out), x = launch.dense(in), mean = launch.dense(mean_in), var = launch.dense(var_in);
+    const at::Tensor y = launch.dense(out), x = launch.dense(in), mean = launch.dense(mean_in),
+                     var = launch.dense(var_in);
     const at::Tensor gamma = launch.dense(gamma_in), beta = launch.dense(beta_in);
     require_float32({y, x, mean, var, gamma, beta});
-    return [=, epsilon = epsilon_] { store({y}, at::native_batch_norm(x, gamma, beta, mean, var, false, 0, epsilon)); };
+    return [=, epsilon = epsilon_] {
+      store({y}, at::native_batch_norm(x, gamma, beta, mean, var, false, 0, epsilon));
+    };
   });
 }
 
-Status BatchNorm::RunComposite(Handle& handle, Out out, In in, Out running_mean, Out running_var, Out mean_out, Out invstd_out,
-                               In gamma_in, In beta_in, double momentum, Scratch scratch) const {
+Status BatchNorm::RunComposite(Handle& handle, Out out, In in, Out running_mean, Out running_var,
+                               Out mean_out, Out invstd_out, In gamma_in, In beta_in, double momentum,
+                               Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor y = launch.dense(out), x = launch.dense(in), gamma = launch.dense(gamma_in), beta = launch.dense(beta_in);
+    const at::Tensor y = launch.dense(out), x = launch.dense(in), gamma = launch.dense(gamma_in),
+                     beta = launch.dense(beta_in);
     const at::Tensor kept_mean = launch.dense(running_mean, true), kept_var = launch.dense(running_var, true);
     const at::Tensor mean = launch.dense(mean_out), invstd = launch.dense(invstd_out);
     require_float32({y, x, kept_mean, kept_var, mean, invstd, gamma, beta});
     valid(training_);
     return [=, epsilon = epsilon_] {
-      store({y, mean, invstd}, at::native_batch_norm(x, gamma, beta, kept_mean, kept_var, true, momentum, epsilon));
+      store({y, mean, invstd},
+            at::native_batch_norm(x, gamma, beta, kept_mean, kept_var, true, momentum, epsilon));
     };
   });
 }
 
-Status BatchNorm::RunBwd(Handle& handle, Out dx_out, Out, Out, Out dgamma_out, Out dbeta_out, In in, In dy_in, In mean_in,
-                         In invstd_in, In gamma_in, Scratch scratch) const {
+Status BatchNorm::RunBwd(Handle& handle, Out dx_out, Out, Out, Out dgamma_out, Out dbeta_out, In in, In dy_in,
+                         In mean_in, In invstd_in, In gamma_in, Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out), dbeta = launch.dense(dbeta_out);
+    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out),
+                     dbeta = launch.dense(dbeta_out);
     const at::Tensor x = launch.dense(in), dy = launch.dense(dy_in), gamma = launch.dense(gamma_in);
     const at::Tensor mean = launch.dense(mean_in), invstd = launch.dense(invstd_in);
     require_float32({dx, dgamma, dbeta, x, dy, mean, invstd, gamma});
     return [=, training = training_] {
-      store({dx, dgamma, dbeta},
-            at::native_batch_norm_backward(dy, x, gamma, mean, invstd.pow(-2), mean, invstd, training, 0, {true, true, true}));
+      store({dx, dgamma, dbeta}, at::native_batch_norm_backward(dy, x, gamma, mean, invstd.pow(-2), mean,
+                                                                invstd, training, 0, {true, true, true}));
     };
   });
 }

@@ -26,7 +26,8 @@ struct PoolingPlan {
   bool rounds_up = false;
 };
 
-Status Pooling::SetNdInfo(int rank, const int* kernel, const int* pad, const int* stride, const int* dilation) {
+Status Pooling::SetNdInfo(int rank, const int* kernel, const int* pad, const int* stride,
+                          const int* dilation) {
   kernel_.assign(kernel, kernel + rank);
   pad_.assign(pad, pad + rank);
   stride_.assign(stride, stride + rank);
@@ -45,7 +46,8 @@ Status Pooling::Run(Handle& handle, Out out, In in, Out indices_out) const {
       } else if (p.mode == Mode::ADAPTIVE_AVGPOOL) {
         y.copy_(at::_adaptive_avg_pool2d(x, y.sizes().slice(2)));
       } else {
-        at::avg_pool2d_out(y, x, p.kernel, p.stride, p.pad, p.rounds_up, p.mode == Mode::AVGPOOL_COUNT_PAD, p.divisor);
+        at::avg_pool2d_out(y, x, p.kernel, p.stride, p.pad, p.rounds_up, p.mode == Mode::AVGPOOL_COUNT_PAD,
+                           p.divisor);
       }
     };
   });
@@ -53,14 +55,16 @@ Status Pooling::Run(Handle& handle, Out out, In in, Out indices_out) const {
 
 Status Pooling::RunBwd(Handle& handle, Out dx_out, In dy_in, In indices_in) const {
   return run(handle, nullptr, [&](const Launch& launch) {
-    const at::Tensor dx = launch.dense(dx_out), dy = launch.dense(dy_in), indices = launch.dense(indices_in, true);
+    const at::Tensor dx = launch.dense(dx_out), dy = launch.dense(dy_in),
+                     indices = launch.dense(indices_in, true);
     return [=, p = PoolingPlan(*this, dx, dy, indices)] {
       if (indices.defined()) {
         dx.zero_().flatten(2).scatter_add_(2, indices.flatten(2), dy.flatten(2));
       } else if (p.mode == Mode::ADAPTIVE_AVGPOOL) {
         dx.copy_(at::_adaptive_avg_pool2d_backward(dy, dx));
       } else {
-        dx.copy_(at::avg_pool2d_backward(dy, dx, p.kernel, p.stride, p.pad, p.rounds_up, p.mode == Mode::AVGPOOL_COUNT_PAD, p.divisor));
+        dx.copy_(at::avg_pool2d_backward(dy, dx, p.kernel, p.stride, p.pad, p.rounds_up,
+                                         p.mode == Mode::AVGPOOL_COUNT_PAD, p.divisor));
       }
     };
   });

@@ -13,7 +13,8 @@ Status MatMul::Run(Handle& handle, Out d, In a, In b, Scratch scratch) const {
   return RunWithBiasAdd(handle, d, a, b, d, Tensor(), scratch);
 }
 
-Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_in, In bias_in, Scratch scratch) const {
+Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_in, In bias_in,
+                              Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
     const auto matrix = [&](In descriptor, bool transposed) {
       const at::Tensor x = launch.dense(descriptor);
@@ -23,7 +24,8 @@ Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_
     };
     at::Tensor d = matrix(d_out, false), a = matrix(a_in, transpose_a_), b = matrix(b_in, transpose_b_);
     const at::Tensor c = matrix(c_in, false), bias = launch.dense(bias_in, true);
-    valid(a.size(-1) == b.size(-2) && d.size(-2) == a.size(-2) && d.size(-1) == b.size(-1) && c.sizes() == d.sizes());
+    valid(a.size(-1) == b.size(-2) && d.size(-2) == a.size(-2) && d.size(-1) == b.size(-1) &&
+          c.sizes() == d.sizes());
     for (const at::Tensor& x : {a, b, c, bias}) valid(!x.defined() || x.scalar_type() == d.scalar_type());
     valid(!bias.defined() || (bias.dim() == 1 && bias.size(0) == d.size(-1)));
     return [=, tf32 = launch.tf32(compute_mode_), alpha = alpha_, beta = beta_, gamma = gamma_]() mutable {
@@ -49,8 +51,9 @@ struct ConvolutionPlan {
 
   // The three convolutions relate the same three tensors, and differ in which one they write.
   template <class Algorithm>
-  static Status run(const Convolution& op, Handle& handle, Result result, const Tensor& y_in, const Tensor& x_in,
-                    const Tensor& w_in, Algorithm algorithm, const MemoryMaintainer& scratch) {
+  static Status run(const Convolution& op, Handle& handle, Result result, const Tensor& y_in,
+                    const Tensor& x_in, const Tensor& w_in, Algorithm algorithm,
+                    const MemoryMaintainer& scratch) {
     return dnn::run(handle, &scratch, [&](const Launch& launch) {
       const at::Tensor y = launch.dense(y_in), x = launch.dense(x_in), w = launch.dense(w_in);
       for (const at::Tensor& each : {y, x, w}) {
@@ -58,19 +61,21 @@ struct ConvolutionPlan {
         valid(each.scalar_type() == x.scalar_type());
       }
       supported(op.groups_ == 1 || algorithm != Algorithm::DIRECT);  // Although it was the one recommended.
-      return [=, tf32 = launch.tf32(op.compute_mode_), pad = op.pad_, stride = op.stride_, dilation = op.dilation_,
-              groups = op.groups_] {
+      return [=, tf32 = launch.tf32(op.compute_mode_), pad = op.pad_, stride = op.stride_,
+              dilation = op.dilation_, groups = op.groups_] {
         const Precision precision(tf32);
         // cuDNN's TF32 has only a process-wide switch, which belongs to the program.
         const auto operand = [&](const at::Tensor& each) {
-          return each.is_cuda() && !tf32 && each.scalar_type() == at::kFloat ? each.to(at::kDouble) : precision(each);
+          return each.is_cuda() && !tf32 && each.scalar_type() == at::kFloat ? each.to(at::kDouble)
+                                                                             : precision(each);
         };
         if (result == kOutput) {
           y.copy_(at::convolution(operand(x), operand(w), {}, stride, pad, dilation, false, {0, 0}, groups));
           return;
         }
-        const auto [dx, dw, unused] = at::convolution_backward(operand(y), operand(x), operand(w), {}, stride, pad, dilation, false,
-                                                               {0, 0}, groups, {result == kInput, result == kWeight, false});
+        const auto [dx, dw, unused] =
+            at::convolution_backward(operand(y), operand(x), operand(w), {}, stride, pad, dilation, false,
+                                     {0, 0}, groups, {result == kInput, result == kWeight, false});
         result == kInput ? x.copy_(dx) : w.copy_(dw);
       };
     });
@@ -88,11 +93,13 @@ Status Convolution::GetRecommendForwardAlgorithm(Handle&, Algorithm& algorithm, 
   return ConvolutionPlan::recommend(*this, algorithm);
 }
 
-Status Convolution::GetRecommendBackwardDataAlgorithm(Handle&, AlgorithmBwdData& algorithm, In, In, In) const {
+Status Convolution::GetRecommendBackwardDataAlgorithm(Handle&, AlgorithmBwdData& algorithm, In, In,
+                                                      In) const {
   return ConvolutionPlan::recommend(*this, algorithm);
 }
 
-Status Convolution::GetRecommendBackwardFilterAlgorithm(Handle&, AlgorithmBwdFilter& algorithm, In, In, In) const {
+Status Convolution::GetRecommendBackwardFilterAlgorithm(Handle&, AlgorithmBwdFilter& algorithm, In, In,
+                                                        In) const {
   return ConvolutionPlan::recommend(*this, algorithm);
 }
 
@@ -100,11 +107,13 @@ Status Convolution::Run(Handle& handle, Out y, In x, In w, Algorithm algorithm, 
   return ConvolutionPlan::run(*this, handle, ConvolutionPlan::kOutput, y, x, w, algorithm, scratch);
 }
 
-Status Convolution::RunBwdData(Handle& handle, Out dx, In dy, In w, AlgorithmBwdData algorithm, Scratch scratch) const {
+Status Convolution::RunBwdData(Handle& handle, Out dx, In dy, In w, AlgorithmBwdData algorithm,
+                               Scratch scratch) const {
   return ConvolutionPlan::run(*this, handle, ConvolutionPlan::kInput, dy, dx, w, algorithm, scratch);
 }
 
-Status Convolution::RunBwdFilter(Handle& handle, Out dw, In x, In dy, AlgorithmBwdFilter algorithm, Scratch scratch) const {
+Status Convolution::RunBwdFilter(Handle& handle, Out dw, In x, In dy, AlgorithmBwdFilter algorithm,
+                                 Scratch scratch) const {
   return ConvolutionPlan::run(*this, handle, ConvolutionPlan::kWeight, dy, x, dw, algorithm, scratch);
 }
 

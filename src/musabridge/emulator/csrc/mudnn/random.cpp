@@ -25,7 +25,8 @@ at::Tensor uniform(const at::Tensor& like, const murandGenerator& state) {
 
 using Draw = std::function<void(const at::Tensor&, const murandGenerator&)>;
 
-murandStatus_t generate(murandGenerator_t generator, void* out, size_t count, at::ScalarType type, Draw draw) {
+murandStatus_t generate(murandGenerator_t generator, void* out, size_t count, at::ScalarType type,
+                        Draw draw) {
   if (!generator) return MURAND_STATUS_NOT_INITIALIZED;
   try {
     const at::Tensor y = device_tensor(out, {static_cast<int64_t>(count)}, {1}, type);
@@ -38,13 +39,16 @@ murandStatus_t generate(murandGenerator_t generator, void* out, size_t count, at
 }
 
 murandStatus_t generate_uniform(murandGenerator_t generator, void* out, size_t count, at::ScalarType type) {
-  return generate(generator, out, count, type, [](const at::Tensor& y, const murandGenerator& state) { y.copy_(uniform(y, state)); });
+  return generate(generator, out, count, type,
+                  [](const at::Tensor& y, const murandGenerator& state) { y.copy_(uniform(y, state)); });
 }
 
-murandStatus_t generate_normal(murandGenerator_t generator, void* out, size_t count, at::ScalarType type, double mean, double std) {
+murandStatus_t generate_normal(murandGenerator_t generator, void* out, size_t count, at::ScalarType type,
+                               double mean, double std) {
   if (count % 2) return MURAND_STATUS_LENGTH_NOT_MULTIPLE;
   return generate(generator, out, count, type, [=](const at::Tensor& y, const murandGenerator& state) {
-    const at::Tensor u = uniform(y, state).view({2, -1}), halves = y.view({2, -1});  // Box and Muller's method.
+    const at::Tensor u = uniform(y, state).view({2, -1}),
+                     halves = y.view({2, -1});  // Box and Muller's method.
     const at::Tensor radius = u[0].log_().mul_(-2).sqrt_().mul_(std), angle = u[1].mul_(2 * std::numbers::pi);
     halves[0].copy_(angle).cos_();
     halves[1].copy_(angle).sin_();
@@ -52,7 +56,9 @@ murandStatus_t generate_normal(murandGenerator_t generator, void* out, size_t co
   });
 }
 
-void apply_mask(at::Tensor y, const at::Tensor& x, const at::Tensor& mask, double scale) { at::mul_out(y, x, mask).mul_(scale); }
+void apply_mask(at::Tensor y, const at::Tensor& x, const at::Tensor& mask, double scale) {
+  at::mul_out(y, x, mask).mul_(scale);
+}
 
 }  // namespace
 
@@ -106,12 +112,15 @@ murandStatus_t murandSetGeneratorOffset(murandGenerator_t generator, unsigned lo
 }
 
 murandStatus_t murandGenerate(murandGenerator_t generator, unsigned int* out, size_t count) {
-  return musa::dnn::generate(generator, out, count, at::kInt, [](const at::Tensor& y, const murandGenerator& state) {
-    y.copy_(musa::dnn::random_words(y.numel(), state.seed, state.offset, y.device()));
-  });
+  return musa::dnn::generate(
+      generator, out, count, at::kInt, [](const at::Tensor& y, const murandGenerator& state) {
+        y.copy_(musa::dnn::random_words(y.numel(), state.seed, state.offset, y.device()));
+      });
 }
 
-murandStatus_t murandGenerateLongLong(murandGenerator_t, unsigned long long*, size_t) { return MURAND_STATUS_TYPE_ERROR; }
+murandStatus_t murandGenerateLongLong(murandGenerator_t, unsigned long long*, size_t) {
+  return MURAND_STATUS_TYPE_ERROR;
+}
 
 murandStatus_t murandGenerateUniform(murandGenerator_t generator, float* out, size_t count) {
   return musa::dnn::generate_uniform(generator, out, count, at::kFloat);
@@ -121,10 +130,12 @@ murandStatus_t murandGenerateUniformDouble(murandGenerator_t generator, double* 
   return musa::dnn::generate_uniform(generator, out, count, at::kDouble);
 }
 
-murandStatus_t murandGenerateNormal(murandGenerator_t generator, float* out, size_t count, float mean, float std) {
+murandStatus_t murandGenerateNormal(murandGenerator_t generator, float* out, size_t count, float mean,
+                                    float std) {
   return musa::dnn::generate_normal(generator, out, count, at::kFloat, mean, std);
 }
 
-murandStatus_t murandGenerateNormalDouble(murandGenerator_t generator, double* out, size_t count, double mean, double std) {
+murandStatus_t murandGenerateNormalDouble(murandGenerator_t generator, double* out, size_t count, double mean,
+                                          double std) {
   return musa::dnn::generate_normal(generator, out, count, at::kDouble, mean, std);
 }

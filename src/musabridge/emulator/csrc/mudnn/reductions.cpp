@@ -21,7 +21,8 @@ bool is_one_element_broadcast(const at::Tensor& x) {
   return x.numel() > 1;
 }
 
-void compute_reduction(Reduce::Mode mode, at::Tensor y, const at::Tensor& x, at::IntArrayRef dims, float order, int correction) {
+void compute_reduction(Reduce::Mode mode, at::Tensor y, const at::Tensor& x, at::IntArrayRef dims,
+                       float order, int correction) {
   using enum Reduce::Mode;
   // clang-format off
   switch (mode) {
@@ -78,8 +79,10 @@ Status Reduce::Run(Handle& handle, Out out, In in, Scratch scratch) const {
 
 Status Reduce::RunWithIndices(Handle& handle, Out values_out, Out indices_out, In in, Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor x = launch.dense(in), values = launch.dense(values_out, true), indices = launch.dense(indices_out);
-    supported((mode_ == Mode::MAX || mode_ == Mode::MIN) && dims_.size() == 1 && x.scalar_type() != at::kBool);
+    const at::Tensor x = launch.dense(in), values = launch.dense(values_out, true),
+                     indices = launch.dense(indices_out);
+    supported((mode_ == Mode::MAX || mode_ == Mode::MIN) && dims_.size() == 1 &&
+              x.scalar_type() != at::kBool);
     check_dim(dims_[0], x);
     valid(indices.scalar_type() == at::kLong && indices.numel() * x.size(dims_[0]) == x.numel());
     return [=, largest = mode_ == Mode::MAX, dim = dims_[0]] {
@@ -115,7 +118,8 @@ Status Softmax::RunBwd(Handle& handle, Out dx_out, In y_in, In dy_in) const {
     const at::ScalarType type = y.scalar_type();
     supported(y.is_floating_point() && dx.scalar_type() == type && dy.scalar_type() == type);
     return [=, log = mode_ == Mode::LOGSOFTMAX, dim = dim_]() mutable {
-      log ? at::_log_softmax_backward_data_out(dx, dy, y, dim, type) : at::_softmax_backward_data_out(dx, dy, y, dim, type);
+      log ? at::_log_softmax_backward_data_out(dx, dy, y, dim, type)
+          : at::_softmax_backward_data_out(dx, dy, y, dim, type);
     };
   });
 }

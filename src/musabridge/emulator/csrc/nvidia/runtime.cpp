@@ -30,7 +30,7 @@ musaError_t read_properties(musaDeviceProp& properties, int device) {
   cudaDeviceProp real;
   RETURN_IF_FAILED(translate(cudaGetDeviceProperties(&real, device)));
   int value;
-#define READ(name, number, field)                                                                       \
+#define READ(name, number, field)                                                                           \
   RETURN_IF_FAILED(translate(cudaDeviceGetAttribute(&value, static_cast<cudaDeviceAttr>(number), device))); \
   properties.field = value;
   MUSA_EMULATOR_ATTRIBUTES(READ)
@@ -54,7 +54,8 @@ void* device_address(const void* pointer, size_t) {
   cudaPointerAttributes attributes;
   int device;
   if (cudaPointerGetAttributes(&attributes, pointer) || cudaGetDevice(&device)) return nullptr;
-  return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? attributes.devicePointer : nullptr;
+  return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? attributes.devicePointer
+                                                                                : nullptr;
 }
 
 musaError_t platform_error(bool clear) {
@@ -65,10 +66,10 @@ musaError_t platform_error(bool clear) {
 
 using namespace musa::emulator;
 
-#define FORWARD(name, parameters, arguments)  \
-  musaError_t musa##name parameters {         \
-    RETURN_IF_FAILED(enter());                \
-    return translate(cuda##name arguments);   \
+#define FORWARD(name, parameters, arguments) \
+  musaError_t musa##name parameters {        \
+    RETURN_IF_FAILED(enter());               \
+    return translate(cuda##name arguments);  \
   }
 
 #define FORWARD_LAUNCH(name, parameters, arguments)    \

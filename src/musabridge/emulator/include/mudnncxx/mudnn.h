@@ -33,12 +33,12 @@
  public:
 
 // The same for a scalar that is given as a double or as an integer.
-#define MUDNN_SCALAR(Setter, member)       \
-  MUDNN_SETTING_AS(Setter, double, member) \
+#define MUDNN_SCALAR(Setter, member)        \
+  MUDNN_SETTING_AS(Setter, double, member)  \
   MUDNN_SETTING_AS(Setter, int64_t, member) \
- protected:                                \
-  Number member = int64_t{0};              \
-                                           \
+ protected:                                 \
+  Number member = int64_t{0};               \
+                                            \
  public:
 #define MUDNN_SETTING_AS(Setter, Type, member) \
   Status Setter(Type value) {                  \
@@ -49,7 +49,13 @@
 namespace musa::dnn {
 
 enum class Status {
-  SUCCESS, INVALID_PARAMETER, NOT_INITIALIZED, ALLOC_FAILED, NOT_SUPPORTED, INTERNAL_ERROR, ARCH_MISMATCH,
+  SUCCESS,
+  INVALID_PARAMETER,
+  NOT_INITIALIZED,
+  ALLOC_FAILED,
+  NOT_SUPPORTED,
+  INTERNAL_ERROR,
+  ARCH_MISMATCH,
   EXECUTION_FAILED
 };
 
@@ -103,10 +109,59 @@ class Operator {
 class Unary : public Operator {
  public:
   enum class Mode {
-    IDENTITY, CAST, ABS, SQRT, RSQRT, EXP, LOG, LOG2, LOG10, LOG1P, SIN, COS, TAN, ACOS, ATAN, TANH, ERF, FLOOR,
-    CEIL, ROUND, SIGMOID, SILU, RELU, MISH, HARDSWISH, GELU, GELU_TANH, IS_NAN, IS_INF, RECIPROCAL, SIGN, ADD,
-    SUB, MUL, TRUEDIV, FLOORDIV, TRUNCATEDIV, FLOORMOD, TRUNCATEMOD, POW, MIN, MAX, EQ, NE, LT, LE, GT, GE,
-    LEAKY_RELU, ELU, CLIP, HARDSIGMOID, SOFTPLUS
+    IDENTITY,
+    CAST,
+    ABS,
+    SQRT,
+    RSQRT,
+    EXP,
+    LOG,
+    LOG2,
+    LOG10,
+    LOG1P,
+    SIN,
+    COS,
+    TAN,
+    ACOS,
+    ATAN,
+    TANH,
+    ERF,
+    FLOOR,
+    CEIL,
+    ROUND,
+    SIGMOID,
+    SILU,
+    RELU,
+    MISH,
+    HARDSWISH,
+    GELU,
+    GELU_TANH,
+    IS_NAN,
+    IS_INF,
+    RECIPROCAL,
+    SIGN,
+    ADD,
+    SUB,
+    MUL,
+    TRUEDIV,
+    FLOORDIV,
+    TRUNCATEDIV,
+    FLOORMOD,
+    TRUNCATEMOD,
+    POW,
+    MIN,
+    MAX,
+    EQ,
+    NE,
+    LT,
+    LE,
+    GT,
+    GE,
+    LEAKY_RELU,
+    ELU,
+    CLIP,
+    HARDSIGMOID,
+    SOFTPLUS
   };
   MUDNN_SETTING(SetMode, Mode, mode_, Mode::IDENTITY)
   MUDNN_SCALAR(SetAlpha, alpha_)
@@ -117,9 +172,35 @@ class Unary : public Operator {
 class Binary : public Operator {
  public:
   enum class Mode {
-    ADD, SUB, ADD_ALPHA, SUB_ALPHA, MUL, TRUEDIV, FLOORDIV, TRUNCATEDIV, FLOORMOD, TRUNCATEMOD, POW, MAX, MIN, EQ,
-    NE, LT, LE, GT, GE, LOGICAL_AND, LOGICAL_OR, LOGICAL_XOR, SIGMOID_BW, TANH_BW, SILU_BW, GELU_NONE_BW,
-    GELU_TANH_BW, THRESHOLD_BW, LEAKY_RELU_BW
+    ADD,
+    SUB,
+    ADD_ALPHA,
+    SUB_ALPHA,
+    MUL,
+    TRUEDIV,
+    FLOORDIV,
+    TRUNCATEDIV,
+    FLOORMOD,
+    TRUNCATEMOD,
+    POW,
+    MAX,
+    MIN,
+    EQ,
+    NE,
+    LT,
+    LE,
+    GT,
+    GE,
+    LOGICAL_AND,
+    LOGICAL_OR,
+    LOGICAL_XOR,
+    SIGMOID_BW,
+    TANH_BW,
+    SILU_BW,
+    GELU_NONE_BW,
+    GELU_TANH_BW,
+    THRESHOLD_BW,
+    LEAKY_RELU_BW
   };
   MUDNN_SETTING(SetMode, Mode, mode_, Mode::ADD)
   MUDNN_SCALAR(SetAlpha, alpha_)
@@ -144,9 +225,18 @@ class Fill : public Operator {
 class Reduce : public Operator {
  public:
   enum class Mode {
-    ADD, MEAN, MAX, MIN, PROD, MUL, AND, OR, NORM,
+    ADD,
+    MEAN,
+    MAX,
+    MIN,
+    PROD,
+    MUL,
+    AND,
+    OR,
+    NORM,
 #ifndef MUDNN_EMULATOR_OLDER
-    VARIANCE, STD
+    VARIANCE,
+    STD
 #endif
   };
   MUDNN_SETTING(SetMode, Mode, mode_, Mode::ADD)
@@ -276,7 +366,8 @@ class TrailingNorm : public Operator {
 class LayerNorm : public TrailingNorm {
  public:
   Status Run(Handle&, Out out, Out mean, Out rstd, In in, In gamma, In beta, Scratch) const;
-  Status RunBwd(Handle&, Out dx, Out dgamma, Out dbeta, In dy, In in, In mean, In rstd, In gamma, Scratch) const;
+  Status RunBwd(Handle&, Out dx, Out dgamma, Out dbeta, In dy, In in, In mean, In rstd, In gamma,
+                Scratch) const;
 };
 
 class RMSNorm : public TrailingNorm {
@@ -300,15 +391,21 @@ class BatchNorm : public Operator {
   MUDNN_SETTING(SetEpsilon, double, epsilon_, 0)
   MUDNN_SETTING(SetTraining, bool, training_, false)
   Status RunPure(Handle&, Out out, In in, In running_mean, In running_var, In gamma, In beta) const;
-  Status RunComposite(Handle&, Out out, In in, Out running_mean, Out running_var, Out save_mean, Out save_invstd,
-                      In gamma, In beta, double momentum, Scratch) const;
+  Status RunComposite(Handle&, Out out, In in, Out running_mean, Out running_var, Out save_mean,
+                      Out save_invstd, In gamma, In beta, double momentum, Scratch) const;
   Status RunBwd(Handle&, Out dx, Out dmean, Out dvar, Out dgamma, Out dbeta, In in, In dy, In mean, In invstd,
                 In gamma, Scratch) const;
 };
 
 class Pooling : public Operator {
  public:
-  enum class Mode { MAXPOOL, AVGPOOL_COUNT_PAD, AVGPOOL_COUNT_WITHOUT_PAD, ADAPTIVE_AVGPOOL, ADAPTIVE_MAXPOOL };
+  enum class Mode {
+    MAXPOOL,
+    AVGPOOL_COUNT_PAD,
+    AVGPOOL_COUNT_WITHOUT_PAD,
+    ADAPTIVE_AVGPOOL,
+    ADAPTIVE_MAXPOOL
+  };
   MUDNN_SETTING(SetMode, Mode, mode_, Mode::MAXPOOL)
   MUDNN_SETTING(SetDivisor, int, divisor_, 0)
   Status SetNdInfo(int rank, const int* kernel, const int* pad, const int* stride, const int* dilation);

@@ -1,0 +1,62 @@
+"""The `musa` device on stock PyTorch, written against the MUSA SDK's interface alone."""
+
+import functools
+import importlib
+import sys
+from pathlib import Path
+
+from musabridge import native
+from musabridge.sdk import MUDNN_HEADERS, Sdk
+
+_HERE = Path(__file__).parent
+_SOURCES = _HERE / "csrc"
+_MODULE = "_musabridge_backend"
+_GENERATED = "operators.cpp"
+
+
+@functools.cache
+def part(sdk: Sdk) -> native.Part:
+    headers = [
+        sdk.include / name for name in ("musa_runtime_api.h", *MUDNN_HEADERS, "mudnn_version.h", "murand.h")
+    ]
+    libraries = sdk.compute_libraries()
+    library = native.torch_library(
+        f"{_MODULE}.so",
+        [
+            [*_sources("dispatch"), *_sources("kernels")],
+            [*_sources("runtime"), _SOURCES / "module.cpp"],
+            [Path(_GENERATED)],
+        ],
+        compile_flags=["-iquote", str(_SOURCES), "-I", str(_HERE / "include"), "-isystem", str(sdk.include)],
+        link_flags=[f"-L{sdk.lib}", "-Xlinker", f"-rpath={sdk.lib}", *(f"-l{name}" for name in libraries)],
+        python=True,
+    )
+    generator = [_HERE / "ops" / f"{name}.py" for name in ("table", "categories", "schemas", "generate")]
+    return native.Part(
+        "backend",
+        [library],
+        inputs=[_SOURCES, _HERE / "include" / "musabridge" / "backend.h", *generator, *headers],
+        generated={_GENERATED: lambda: importlib.import_module(f"{__name__}.ops.generate").generate()},
+    )
+
+
+def register(built: native.Part) -> None:
+    """Make the device known to torch, for the rest of the process. No GPU is touched."""
+    import torch
+
+    sys.modules[f"{__name__}._C"] = extension = native.import_extension(built, _MODULE)
+    setattr(sys.modules[__name__], "_C", extension)  # noqa: B010
+    torch.utils.rename_privateuse1_backend("musa")
+
+    from musabridge.backend import fallbacks, musa
+
+    extension.register(lambda name: importlib.import_module(f"{__name__}.ops.composed").load(name))
+    torch._register_device_module("musa", musa)
+    # Tensor.is_musa, Tensor.musa, Module.musa and the like.
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    vars(torch.version)["musa"] = str(extension.SDK_VERSION)
+    fallbacks.configure()
+
+
+def _sources(folder: str) -> list[Path]:
+    return sorted((_SOURCES / folder).glob("*.cpp"))

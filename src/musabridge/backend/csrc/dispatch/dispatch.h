@@ -1,0 +1,68 @@
+// An operator on `musa` takes the first route that accepts it: a muDNN kernel, a composition of other
+// operators on the device, or a copy to the host.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+#include <ATen/core/stack.h>
+
+#include <map>
+
+#include "../runtime/runtime.h"
+
+namespace c10 {
+class OperatorHandle;
+}
+
+namespace musabridge {
+
+class Call;
+using Kernel = void (*)(Call&);
+
+// Thrown by a kernel, before it writes anything, to pass the call on. The host also raises the errors
+// for bad input, so a kernel declines whatever it does not understand.
+struct Declined {};
+
+inline void require(bool condition) {
+  if (!condition) throw Declined();
+}
+
+// A muDNN or muRAND call that failed. The router adds the operator and its operands.
+struct VendorFailure {
+  const char* call;
+  std::string status;
+};
+
+[[noreturn]] void report(const VendorFailure& failure, const std::string& name,
+                         c10::ArrayRef<c10::IValue> arguments);
+
+struct KernelForms {
+  Kernel kernel;
+  std::initializer_list<const char*> overloads;
+};
+
+void register_kernels(std::initializer_list<KernelForms> kernels);
+void register_table();  // Generated.
+void register_memory_operators();
+void register_fallbacks();
+void register_autocast();
+void register_attention();
+
+// Compositions are Python, and register themselves under this otherwise unused key when first asked.
+constexpr c10::DispatchKey kCompositionKey = c10::DispatchKey::PrivateUse3;
+void set_composition_loader(std::function<bool(const std::string&)> loader);
+// Marks the exception that a composition is about to raise as a way of declining.
+void decline_composition();
+
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device);
+// Counts a trip to the host, or throws if they are forbidden.
+void note_fallback(const std::string& name, const std::function<std::string()>& describe_operands);
+void forbid_fallbacks(bool forbidden);
+std::map<std::string, int64_t> fallback_counts();
+
+bool has_only_mudnn_types(c10::ArrayRef<c10::IValue> arguments);
+std::string name_of(const c10::OperatorHandle& op);
+std::string describe(c10::ArrayRef<c10::IValue> arguments);
+void for_each_tensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
+c10::IValue map_tensors(const c10::IValue& value, c10::function_ref<at::Tensor(const at::Tensor&)> convert);
+
+}  // namespace musabridge

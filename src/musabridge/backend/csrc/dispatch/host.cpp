@@ -1,0 +1,168 @@
+// The last route: copy the operands to the host, run the CPU's kernel, and copy the results back.
+#include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "dispatch.h"
+
+namespace musabridge {
+namespace {
+
+struct Fallbacks {
+  std::mutex mutex;
+  std::map<std::string, int64_t> counts;
+  std::atomic<bool> forbidden = false;
+}& fallbacks = *new Fallbacks;
+
+bool is_written(const c10::Argument& argument) {
+  // Batch normalisation updates its running statistics without saying so in its schema.
+  return (argument.alias_info() && argument.alias_info()->isWrite()) ||
+         argument.name().starts_with("running_");
+}
+
+at::Tensor view_of(const c10::Storage& storage, const at::Tensor& layout, int64_t offset) {
+  return at::empty({0}, layout.options().device(storage.device()))
+      .set_(storage, offset, layout.sizes(), layout.strides());
+}
+
+// The host's copies of the operands of one call.
+class Mirror {
+ public:
+  void add(const at::Tensor& tensor, bool written) {
+    if (!tensor.is_privateuseone()) return;
+    Pair& pair = pairs_[tensor.unsafeGetTensorImpl()];
+    if (!pair.device.defined() && tensor.has_storage())
+      ++storages_[tensor.storage().unsafeGetStorageImpl()].tensors;
+    pair.device = tensor;
+    pair.written |= written;
+    if (tensor.has_storage()) storages_[tensor.storage().unsafeGetStorageImpl()].written |= written;
+  }
+
+  at::Tensor to_host(const at::Tensor& tensor) {
+    if (!tensor.is_privateuseone()) return tensor;
+    at::Tensor& host = pairs_.at(tensor.unsafeGetTensorImpl()).host;
+    if (host.defined()) return host;
+    Shared* shared = tensor.has_storage() ? &storages_.at(tensor.storage().unsafeGetStorageImpl()) : nullptr;
+    if (!shared || !shared->written || shared->tensors == 1) return host = tensor.cpu();
+    // Operands that alias a written one must alias on the host too, for its values and its overlap errors.
+    if (!shared->host)
+      shared->host = at::empty({0}, tensor.options().dtype(at::kByte)).set_(tensor.storage()).cpu().storage();
+    host = view_of(shared->host, tensor, tensor.storage_offset());
+    host._set_conj(tensor.is_conj());
+    host._set_neg(tensor.is_neg());
+    return host;
+  }
+
+  void write_back() const {
+    for (const auto& [impl, pair] : pairs_) {
+      if (!pair.written) continue;
+      const auto& [device, host, written] = pair;
+      if (host.layout() != at::kStrided) {
+        if (!host.is_sparse()) device.resize_as_sparse_(host.to(device.device()));
+      } else if (device.sizes() != host.sizes()) {
+        device.resize_(host.sizes());
+        if (host.is_non_overlapping_and_dense()) device.as_strided_(host.sizes(), host.strides());
+      }
+      device.copy_(host);
+    }
+  }
+
+  at::Tensor to_device(const at::Tensor& result, c10::Device device) const {
+    for (const auto& [impl, pair] : pairs_) {
+      if (result.is_same(pair.host)) return pair.device;
+    }
+    for (const auto& [impl, pair] : pairs_) {
+      const bool is_view = result.has_storage() && pair.host.has_storage() && result.is_alias_of(pair.host);
+      if (is_view && pair.host.strides() == pair.device.strides() && result.dtype() == pair.host.dtype()) {
+        const int64_t offset =
+            result.storage_offset() - pair.host.storage_offset() + pair.device.storage_offset();
+        return view_of(pair.device.storage(), result, offset);
+      }
+    }
+    return result.to(device);
+  }
+
+ private:
+  struct Pair {
+    at::Tensor device, host;
+    bool written = false;
+  };
+  struct Shared {
+    int tensors = 0;
+    bool written = false;
+    c10::Storage host;
+  };
+  std::map<c10::TensorImpl*, Pair> pairs_;
+  std::map<c10::StorageImpl*, Shared> storages_;
+};
+
+// The two convolutions that torch reserves for outside devices have no CPU kernel under those names.
+c10::OperatorHandle host_operator(const c10::OperatorHandle& op, torch::jit::Stack& arguments) {
+  const auto find = [](const char* name) { return c10::Dispatcher::singleton().findSchemaOrThrow(name, ""); };
+  const std::string name = name_of(op);
+  if (name == "convolution_overrideable") return find("aten::convolution");
+  if (name == "convolution_backward_overrideable") {
+    arguments.insert(arguments.begin() + 3, c10::IValue());  // bias_sizes
+    return find("aten::convolution_backward");
+  }
+  using enum c10::DispatchKey;
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      op.hasComputedKernelForDispatchKey(CPU) || op.hasComputedKernelForDispatchKey(SparseCPU) ||
+          op.hasComputedKernelForDispatchKey(SparseCsrCPU),
+      name, " has no kernel for MUSA, and none for the CPU to fall back on.\n",
+      "  Remedy: if it belongs to an extension, rebuild that under `musabridge run`.");
+  return op;
+}
+
+}  // namespace
+
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device) {
+  const auto& declared = op.schema().arguments();
+  const auto arguments = torch::jit::last(stack, declared.size());
+  note_fallback(name_of(op), [&] { return describe(arguments); });
+
+  Mirror mirror;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    for_each_tensor(arguments[i],
+                    [&](const at::Tensor& tensor) { mirror.add(tensor, is_written(declared[i])); });
+  }
+  torch::jit::Stack host;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const c10::TypePtr& type = declared[i].type();
+    if (type->isSubtypeOf(*c10::OptionalType::create(c10::GeneratorType::get())) &&
+        type->kind() != c10::TypeKind::NoneType) {
+      // Seeded from the device's generator, so that its seed and state govern this draw too.
+      host.emplace_back(at::detail::createCPUGenerator(next_seed(arguments[i].toOptional<at::Generator>())));
+    } else if (arguments[i].isDevice()) {
+      host.emplace_back(c10::Device(c10::kCPU));
+    } else {
+      host.push_back(
+          map_tensors(arguments[i], [&](const at::Tensor& tensor) { return mirror.to_host(tensor); }));
+    }
+  }
+  host_operator(op, host).callBoxed(host);
+
+  mirror.write_back();
+  torch::jit::drop(stack, declared.size());
+  for (const c10::IValue& result : host) {
+    stack.push_back(
+        map_tensors(result, [&](const at::Tensor& tensor) { return mirror.to_device(tensor, device); }));
+  }
+}
+
+void note_fallback(const std::string& name, const std::function<std::string()>& describe_operands) {
+  TORCH_CHECK(!fallbacks.forbidden, name, "(", describe_operands(),
+              ") has no MUSA kernel, and falling back to the host is forbidden.\n",
+              "  Remedy: run without --no-fallback, or avoid this operator or dtype.");
+  std::lock_guard lock(fallbacks.mutex);
+  ++fallbacks.counts[name];
+}
+
+void forbid_fallbacks(bool forbidden) { fallbacks.forbidden = forbidden; }
+
+std::map<std::string, int64_t> fallback_counts() {
+  std::lock_guard lock(fallbacks.mutex);
+  return fallbacks.counts;
+}
+
+}  // namespace musabridge

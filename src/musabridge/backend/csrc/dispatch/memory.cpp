@@ -1,0 +1,151 @@
+// Operators on a tensor's memory and shape, not its values.
+#include <ATen/ATen.h>
+
+#include "../kernels/kernels.h"
+#include "../runtime/allocator.h"
+#include "library.h"
+
+namespace musabridge {
+namespace {
+
+using enum c10::DispatchKey;
+constexpr c10::DispatchKeySet kDenseKeys(PrivateUse1);
+
+// These never touch the data, so the CPU's kernels serve as they are.
+constexpr const char* kDenseViews[] = {"as_strided",         "view",
+                                       "_reshape_alias",     "unfold",
+                                       "view_as_real",       "view_as_complex",
+                                       "is_set_to",          "set_.source_Tensor",
+                                       "set_.source_Storage"};
+constexpr const char* kSparseViews[] = {
+    "_nnz",  "dense_dim", "sparse_dim",        "values", "empty.memory_format", "empty_like",
+    "clone", "copy_",     "resize_as_sparse_", "zero_"};
+constexpr const char* kCoordinateViews[] = {"_sparse_coo_tensor_with_dims",
+                                            "_sparse_coo_tensor_with_dims_and_tensors",
+                                            "_indices",
+                                            "_values",
+                                            "indices",
+                                            "_dimI",
+                                            "_dimV",
+                                            "is_coalesced",
+                                            "_coalesced_",
+                                            "copy_sparse_to_sparse_",
+                                            "sparse_resize_",
+                                            "sparse_resize_and_clear_"};
+constexpr const char* kCompressedViews[] = {"crow_indices", "col_indices", "ccol_indices", "row_indices",
+                                            "resize_"};
+
+template <c10::DispatchKey key>
+void run_kernel_of(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  op.callBoxedForDispatchKey(key, *stack);
+}
+
+c10::Device device_to_allocate_on(std::optional<c10::Device> device, std::optional<bool> pin_memory) {
+  TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
+  return {kMusa, checked_device(device ? device->index() : -1)};
+}
+
+at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
+                 std::optional<c10::Device> device, std::optional<bool> pin_memory,
+                 std::optional<at::MemoryFormat> format) {
+  const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
+  return at::detail::empty_generic(sizes, &allocator(), kDenseKeys, c10::dtype_or_default(dtype), format);
+}
+
+at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::optional<at::ScalarType> dtype,
+                         std::optional<at::Layout>, std::optional<c10::Device> device,
+                         std::optional<bool> pin_memory) {
+  const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
+  return at::detail::empty_strided_generic(sizes, strides, &allocator(), kDenseKeys,
+                                           c10::dtype_or_default(dtype));
+}
+
+// The CPU's kernels would grow the storage with memcpy, so it is grown before they run.
+void grow(const c10::Storage& storage, const at::Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides,
+          int64_t offset) {
+  at::detail::check_size_nonnegative(sizes);
+  if (c10::multiply_integers(sizes) == 0 || offset < 0 || storage.device_type() != kMusa) return;
+  const size_t bytes = strides.empty()
+                           ? at::detail::computeStorageNbytesContiguous(sizes, self.itemsize(), offset)
+                           : at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset);
+  if (bytes > storage.nbytes()) resize_storage(storage, bytes);
+}
+
+void resize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(stack, 3);
+  const at::Tensor& self = arguments[0].toTensor();
+  const at::DimVector sizes = arguments[1].toDimVector();
+  if (self.sizes() != at::IntArrayRef(sizes) || !arguments[2].isNone())
+    grow(self.storage(), self, sizes, {}, self.storage_offset());
+  run_kernel_of<CPU>(op, stack);
+}
+
+void set_storage(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(stack, 5);
+  grow(arguments[1].toStorage(), arguments[0].toTensor(), arguments[3].toDimVector(),
+       arguments[4].toDimVector(), arguments[2].toInt());
+  run_kernel_of<CPU>(op, stack);
+}
+
+void clear(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const at::Tensor& self = stack->back().toTensor();
+  self.set_(at::empty({0}, self.options()));
+}
+
+void record_stream(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const c10::Stream stream = torch::jit::pop(stack).toStream();
+  allocator().recordStream(torch::jit::pop(stack).toTensor().storage().data_ptr(), stream);
+}
+
+void item(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const at::Tensor self = torch::jit::pop(stack).toTensor();
+  TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
+  stack->emplace_back(self.as_strided({}, {}).cpu().item());
+}
+
+void zeros(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  c10::Dispatcher::singleton().findSchemaOrThrow("aten::zeros", "").callBoxed(stack);
+}
+
+at::Tensor& copy_in_place(at::Tensor& self, const at::Tensor& source, bool non_blocking) {
+  copy_values(self, source, non_blocking);
+  return self;
+}
+
+// torch leaves outside devices off its list, and Module.cuda() would then replace the parameters,
+// untying shared weights and detaching an optimizer made earlier.
+bool can_swap_data(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_plain = [](const at::Tensor& x) {
+    return x.key_set().has(Dense) && (x.is_cpu() || x.is_privateuseone());
+  };
+  return (is_plain(self) && is_plain(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
+}  // namespace
+
+void register_memory_operators() {
+  torch::Library& dense = library("aten", PrivateUse1);
+  dense.impl("empty.memory_format", &empty);
+  dense.impl("empty_strided", &empty_strided);
+  dense.impl("copy_", &copy_in_place);
+  register_boxed<resize>(dense, {"resize_"});
+  register_boxed<set_storage>(dense, {"set_.source_Storage_storage_offset"});
+  register_boxed<clear>(dense, {"set_"});
+  register_boxed<record_stream>(dense, {"record_stream"});
+  register_boxed<item>(dense, {"_local_scalar_dense"});
+  register_boxed<zeros>(dense, {"_efficientzerotensor"});
+  register_boxed<run_kernel_of<CPU>>(dense, kDenseViews);
+  for (c10::DispatchKey key : {PrivateUse1, AutogradPrivateUse1}) {
+    library("aten", key).impl("_has_compatible_shallow_copy_type", &can_swap_data);
+  }
+
+  torch::Library& coordinate = library("aten", SparsePrivateUse1);
+  register_boxed<run_kernel_of<SparseCPU>>(coordinate, kSparseViews);
+  register_boxed<run_kernel_of<SparseCPU>>(coordinate, kCoordinateViews);
+  torch::Library& compressed = library("aten", SparseCsrPrivateUse1);
+  register_boxed<run_kernel_of<SparseCsrCPU>>(compressed, kSparseViews);
+  register_boxed<run_kernel_of<SparseCsrCPU>>(compressed, kCompressedViews);
+}
+
+}  // namespace musabridge

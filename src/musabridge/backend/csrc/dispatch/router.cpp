@@ -1,0 +1,147 @@
+#include <ATen/ATen.h>
+
+#include "../kernels/guards.h"
+#include "call.h"
+#include "library.h"
+
+namespace musabridge {
+namespace {
+
+using torch::jit::Stack;
+
+std::function<bool(const std::string&)>& load_composition = *new std::function<bool(const std::string&)>;
+thread_local bool composition_declined = false;
+thread_local std::vector<c10::OperatorHandle> being_composed;
+
+// As on CUDA, a number on the host may join GPU tensors, and so may these arguments.
+bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argument,
+                      const at::Tensor& tensor) {
+  const std::string& name = op.operator_name().name;
+  if (!tensor.is_cpu() || (argument.alias_info() && argument.alias_info()->isWrite())) return false;
+  const bool is_list = argument.type()->kind() == c10::TypeKind::ListType;
+  if (tensor.dim() == 0) return name != "aten::cat";
+  return (is_list && argument.name() == "indices") ||
+         (name.starts_with("aten::_ctc_loss") && argument.name() != "log_probs") ||
+         argument.name() == "scalars" || argument.name() == "batch_sizes";
+}
+
+c10::Device common_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  std::optional<c10::Device> device, stranger;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].isDevice() && arguments[i].toDevice().type() == kMusa && !device) {
+      device = c10::Device(kMusa, checked_device(arguments[i].toDevice().index()));
+    }
+    for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+      if (!device && tensor.is_privateuseone()) device = tensor.device();
+      if (tensor.device() != device && !may_stay_on_host(op, op.schema().arguments()[i], tensor))
+        stranger = tensor.device();
+    });
+  }
+  if (!device) device = c10::Device(kMusa, current_device());
+  TORCH_CHECK(!stranger, "Expected all tensors to be on the same device, but found at least two devices, ",
+              *device, " and ", *stranger, "! (when checking the arguments of ", name_of(op), ")");
+  return *device;
+}
+
+bool run_kernel(Kernel kernel, const c10::OperatorHandle& op, Stack& stack) {
+  try {
+    Call call(op.schema(), stack);
+    kernel(call);
+    call.finish();
+    return true;
+  } catch (const Declined&) {
+    return false;
+  }
+}
+
+// Asks Python once for each operator.
+bool has_composition(const c10::OperatorHandle& op) {
+  static std::mutex mutex;
+  static auto& known = *new std::unordered_map<c10::OperatorHandle, bool>;
+  {
+    std::lock_guard lock(mutex);
+    if (const auto found = known.find(op); found != known.end()) return found->second;
+  }
+  if (!op.operator_name().name.starts_with("aten::")) return false;
+  const bool loaded = load_composition(name_of(op));  // Takes the GIL, so not under the lock.
+  std::lock_guard lock(mutex);
+  return known[op] = loaded;
+}
+
+bool run_composition(const c10::OperatorHandle& op, Stack& stack) {
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+  const bool recursive = std::find(being_composed.begin(), being_composed.end(), op) != being_composed.end();
+  if (recursive || !has_only_mudnn_types(arguments) || !has_composition(op)) return false;
+  Stack own(arguments.begin(), arguments.end());
+  being_composed.push_back(op);
+  try {
+    op.callBoxedForDispatchKey(kCompositionKey, own);
+  } catch (...) {
+    being_composed.pop_back();
+    if (std::exchange(composition_declined, false)) return false;
+    throw;
+  }
+  being_composed.pop_back();
+  torch::jit::drop(stack, arguments.size());
+  stack.insert(stack.end(), std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
+  return true;
+}
+
+void route(Kernel kernel, const c10::OperatorHandle& op, Stack& stack) {
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+  const c10::Device device = common_device(op, arguments);
+  const c10::OptionalDeviceGuard on_device(guarded(Guard::operand_device) ? std::optional(device)
+                                                                          : std::nullopt);
+  // The operators that this one is made of are not the program's to differentiate or to autocast.
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  try {
+    if (kernel && run_kernel(kernel, op, stack)) return;
+  } catch (const VendorFailure& failure) {
+    report(failure, name_of(op), arguments);
+  }
+  if (!run_composition(op, stack)) run_on_host(op, stack, device);
+}
+
+struct Router final : c10::OperatorKernel {
+  explicit Router(Kernel kernel) : kernel(kernel) {}
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) {
+    route(kernel, op, *stack);
+  }
+  Kernel kernel;
+};
+
+torch::CppFunction router(Kernel kernel) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Router>(kernel));
+}
+
+}  // namespace
+
+void register_kernels(std::initializer_list<KernelForms> kernels) {
+  torch::Library& aten = library("aten", c10::DispatchKey::PrivateUse1);
+  for (const KernelForms& forms : kernels) {
+    for (const char* overload : forms.overloads) aten.impl(overload, router(forms.kernel));
+  }
+}
+
+void register_fallbacks() {
+  using enum c10::DispatchKey;
+  for (c10::DispatchKey key : {PrivateUse1, SparsePrivateUse1, SparseCsrPrivateUse1})
+    library("_", key).fallback(router(nullptr));
+}
+
+void set_composition_loader(std::function<bool(const std::string&)> loader) {
+  load_composition = std::move(loader);
+}
+
+void decline_composition() { composition_declined = true; }
+
+void report(const VendorFailure& failure, const std::string& name, c10::ArrayRef<c10::IValue> arguments) {
+  const musaError_t cause = musaPeekAtLastError();
+  TORCH_CHECK(
+      false, name, "(", describe(arguments), ") failed on the MUSA device: ", failure.call, " returned ",
+      failure.status, cause ? c10::str(" after MUSA error: ", musaGetErrorString(cause)) : "",
+      ".\n  Remedy: run with MUSA_LAUNCH_BLOCKING=1 to rule out earlier work, then report this message.");
+}
+
+}  // namespace musabridge

@@ -1,0 +1,134 @@
+// Copies: on one device, between two, and to and from the host.
+#include <ATen/MemoryOverlap.h>
+
+#include "mudnn.h"
+
+namespace musabridge {
+namespace {
+
+bool same_bytes(const Tensor& a, const Tensor& b) {
+  const bool same_order = (a.is_contiguous() && b.is_contiguous()) ||
+                          (a.strides() == b.strides() && a.is_non_overlapping_and_dense());
+  return a.dtype() == b.dtype() && a.sizes() == b.sizes() && same_order;
+}
+
+// The stored values, without the lazy conjugation or negation.
+Tensor stored(const Tensor& x) {
+  if (!x.is_conj() && !x.is_neg()) return x;
+  const Tensor plain(x.unsafeGetTensorImpl()->shallow_copy_and_detach(c10::VariableVersion(0), true));
+  plain._set_conj(false);
+  plain._set_neg(false);
+  return plain;
+}
+
+// A type that muDNN lacks can still be moved, as integers of its size.
+Tensor as_bits(const Tensor& x) {
+  if (x.is_complex()) return at::view_as_real(x);
+  const int64_t size = x.element_size();
+  return x.view(size == 1 ? at::kByte : size == 2 ? at::kShort : size == 4 ? at::kInt : at::kLong);
+}
+
+bool converts_on_device(const Tensor& to, const Tensor& from) {
+  return to.dtype() == from.dtype() ||
+         (kMudnnTypes.has(to.scalar_type()) && kMudnnTypes.has(from.scalar_type()));
+}
+
+void transfer(const Tensor& to, const Tensor& from, musaMemcpyKind kind, bool non_blocking) {
+  const c10::Stream stream = current_stream();
+  MUSABRIDGE_CHECK(
+      musaMemcpyAsync(to.data_ptr(), from.const_data_ptr(), to.nbytes(), kind, handle_of(stream)));
+  const Tensor& host = to.is_cpu() ? to : from;
+  if (!host.is_cpu()) return;
+  if (non_blocking && is_pinned(host.const_data_ptr())) return hold_until_done(host.storage(), stream);
+  // The runtime has staged pageable memory on its way up, so only on the way down must the host wait.
+  if (!non_blocking || to.is_cpu()) MUSABRIDGE_CHECK(musaStreamSynchronize(handle_of(stream)));
+}
+
+// A dense tensor on `device` whose bytes can be transferred to or from `x`, if `x` is dense too.
+Tensor staged_like(const Tensor& x, c10::Device device) {
+  return at::empty_like(x, x.options().device(device));
+}
+
+void copy_stored(const Tensor& to, const Tensor& from, bool non_blocking);
+
+void copy_on_device(const Tensor& to, const Tensor& from) {
+  if (same_bytes(to, from)) return transfer(to, from, musaMemcpyDeviceToDevice, true);
+  if (!converts_on_device(to, from)) {
+    if (to.is_complex() && !from.is_complex() && kMudnnTypes.has(from.scalar_type())) {
+      fill_with(at::imag(to), 0);
+      return copy_on_device(at::real(to), from);
+    }
+    note_fallback("copy_", [&] { return describe({to, from}); });
+    return copy_stored(to, from.cpu(), false);
+  }
+  if (!kMudnnTypes.has(to.scalar_type())) return copy_on_device(as_bits(to), as_bits(from));
+  unary(to, from.scalar_type(),
+        to.dtype() == from.dtype() ? dnn::Unary::Mode::IDENTITY : dnn::Unary::Mode::CAST, from);
+}
+
+void upload(const Tensor& to, const Tensor& from, bool non_blocking) {
+  if (same_bytes(to, from)) return transfer(to, from, musaMemcpyHostToDevice, non_blocking);
+  const Tensor host = at::empty_like(from, to.scalar_type()).copy_(from);
+  const Tensor device = same_bytes(to, host) ? to : staged_like(host, to.device());
+  transfer(device, host, musaMemcpyHostToDevice, non_blocking);
+  if (!device.is_same(to)) copy_on_device(to, device);
+}
+
+void download(const Tensor& to, const Tensor& from, bool non_blocking) {
+  if (same_bytes(to, from)) return transfer(to, from, musaMemcpyDeviceToHost, non_blocking);
+  const bool direct = to.is_non_overlapping_and_dense() && converts_on_device(to, from);
+  const Tensor host = direct ? to : staged_like(from, at::kCPU);
+  const Tensor device = staged_like(host, from.device());
+  copy_on_device(device, from);
+  transfer(host, device, musaMemcpyDeviceToHost, direct && non_blocking);
+  if (!direct) to.copy_(host);
+}
+
+void copy_between_devices(const Tensor& to, const Tensor& from) {
+  const Tensor source = from.contiguous();
+  const Tensor target = same_bytes(to, source) ? to : staged_like(source, to.device());
+  current_stream(to.get_device()).synchronize();  // Queued work may still use the target's memory.
+  MUSABRIDGE_CHECK(musaMemcpyPeerAsync(target.data_ptr(), to.get_device(), source.const_data_ptr(),
+                                       from.get_device(), source.nbytes(), handle_of(current_stream())));
+  MUSABRIDGE_CHECK(guarded(Guard::peer_copy_sync) ? musaDeviceSynchronize()
+                                                  : musaStreamSynchronize(handle_of(current_stream())));
+  if (!target.is_same(to)) copy_stored(to, target, true);
+}
+
+void copy_stored(const Tensor& to, const Tensor& from, bool non_blocking) {
+  const c10::DeviceGuard guard(from.is_cpu() ? to.device() : from.device());
+  if (from.is_cpu()) return upload(to, from, non_blocking);
+  if (to.is_cpu()) return download(to, from, non_blocking);
+  to.device() == from.device() ? copy_on_device(to, from) : copy_between_devices(to, from);
+}
+
+}  // namespace
+
+void copy_values(const Tensor& to, const Tensor& from, bool non_blocking) {
+  if (to.is_same(from)) return;
+  TORCH_CHECK(!to._is_zerotensor(),
+              "ZeroTensors are immutable. Please materialize the tensor using `.clone()`.");
+  TORCH_CHECK((to.is_cpu() || to.is_privateuseone()) && (from.is_cpu() || from.is_privateuseone()),
+              "Cannot copy from ", from.device(), " to ", to.device());
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  if (from._is_zerotensor()) return (void)to.zero_();
+  if (to.sizes() != from.sizes()) {
+    const at::DimVector common = at::infer_size_dimvector(to.sizes(), from.sizes());
+    TORCH_CHECK(to.sizes() == IntArrayRef(common), "output with shape ", to.sizes(),
+                " doesn't match the broadcast shape ", IntArrayRef(common));
+  }
+  if (to.numel() == 0) return;
+  if (from.numel() > 1 || to.is_cpu()) at::assert_no_internal_overlap(to);
+  at::assert_no_partial_overlap(to, from);
+  const bool conjugates = to.is_complex() && to.is_conj() != from.is_conj(),
+             negates = to.is_neg() != from.is_neg();
+  try {
+    copy_stored(stored(to), stored(from), non_blocking && !conjugates && !negates);
+  } catch (const VendorFailure& failure) {
+    report(failure, "copy_", {to, from});
+  }
+  if (conjugates) at::imag(stored(to)).neg_();
+  if (negates) stored(to).neg_();
+}
+
+}  // namespace musabridge

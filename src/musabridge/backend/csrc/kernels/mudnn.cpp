@@ -1,0 +1,136 @@
+#include "mudnn.h"
+
+namespace musabridge {
+namespace {
+
+dnn::Tensor::Type mudnn_type(ScalarType type) {
+  using Type = dnn::Tensor::Type;
+  // clang-format off
+  switch (type) {
+    case at::kFloat: return Type::FLOAT;
+    case at::kDouble: return Type::DOUBLE;
+    case at::kHalf: return Type::HALF;
+    case at::kBFloat16: return Type::BFLOAT16;
+    case at::kChar: return Type::INT8;
+    case at::kShort: return Type::INT16;
+    case at::kInt: return Type::INT32;
+    case at::kLong: return Type::INT64;
+    case at::kByte: return Type::UINT8;
+    case at::kBool: return Type::BOOL;
+    default: throw Declined();
+  }
+  // clang-format on
+}
+
+// Convolutions need both flags: cuDNN's is on by default, and nobody has chosen that for this card.
+bool tf32_requested(bool is_convolution) {
+  const at::Context& context = at::globalContext();
+#if MUSABRIDGE_TORCH_VERSION < 210
+  return context.float32Precision("cuda", "matmul") == "tf32" &&
+         (!is_convolution || context.float32Precision("cuda", "conv") == "tf32");
+#else
+  const auto allows = [&](at::Float32Op op) {
+    return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
+  };
+  return allows(at::Float32Op::MATMUL) && (!is_convolution || allows(at::Float32Op::CONV));
+#endif
+}
+
+// Older releases have only the compute mode.
+template <class Handle>
+void allow_tf32(Handle& handle, bool allowed) {
+  if constexpr (requires { handle.SetAllowTF32(allowed); }) MUDNN(handle.SetAllowTF32(allowed));
+}
+
+}  // namespace
+
+void check_mudnn(dnn::Status status, const char* call) {
+  if (status == dnn::Status::SUCCESS) return;
+#define NAMED(name) \
+  if (status == dnn::Status::name) throw VendorFailure{call, "muDNN status " #name};
+  NAMED(INVALID_PARAMETER)
+  NAMED(NOT_INITIALIZED)
+  NAMED(ALLOC_FAILED) NAMED(NOT_SUPPORTED) NAMED(INTERNAL_ERROR) NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
+#undef NAMED
+      throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
+}
+
+dnn::Handle& handle() {
+  // Never destroyed, since the context may be gone when a thread exits.
+  thread_local dnn::Handle* handles[kMaxDevices] = {};
+  const c10::Stream stream = current_stream();
+  dnn::Handle*& own = handles[stream.device_index()];
+  if (!own) own = new dnn::Handle(int{stream.device_index()});
+  MUDNN(own->SetStream(handle_of(stream)));
+  return *own;
+}
+
+const dnn::MemoryMaintainer& scratch() {
+  static const auto& maintainer = *new dnn::MemoryMaintainer([](size_t bytes) {
+    c10::Allocator* memory = c10::GetAllocator(kMusa);
+    return dnn::MemoryHandler(bytes ? memory->raw_allocate(bytes) : nullptr, memory->raw_deleter());
+  });
+  return maintainer;
+}
+
+dnn::Convolution::ComputeMode compute_mode(ScalarType type, bool is_convolution) {
+  const bool tf32 = tf32_requested(is_convolution) || !guarded(Guard::tf32);
+  allow_tf32(handle(), tf32);
+  return tf32 || type != at::kFloat ? dnn::Convolution::ComputeMode::TENSOR
+                                    : dnn::Convolution::ComputeMode::SCALAR;
+}
+
+Operand::Operand(const Tensor& tensor) : tensor_(tensor) {
+  if (!tensor.defined()) return;
+  sizes_.assign(tensor.sizes().begin(), tensor.sizes().end());
+  strides_.assign(tensor.strides().begin(), tensor.strides().end());
+  describe(0);
+}
+
+Operand::Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides)
+    : tensor_(tensor), sizes_(sizes), strides_(strides) {
+  describe(offset);
+}
+
+void Operand::describe(int64_t offset) {
+  if (sizes_.empty() && guarded(Guard::rank_zero)) sizes_ = strides_ = {1};
+  int64_t dense_stride = 1;
+  for (size_t dim = sizes_.size(); dim-- > 0; dense_stride *= sizes_[dim]) {
+    if (sizes_[dim] == 1 && guarded(Guard::size_one_strides)) strides_[dim] = dense_stride;
+  }
+
+  char* address = static_cast<char*>(tensor_.data_ptr());
+  MUDNN(descriptor_.SetType(mudnn_type(tensor_.scalar_type())));
+  MUDNN(descriptor_.SetAddr(address + offset * tensor_.element_size()));
+  MUDNN(descriptor_.SetNdInfo(static_cast<int>(sizes_.size()), sizes_.data(), strides_.data()));
+}
+
+dnn::Tensor& Operand::as_images() {
+  MUDNN(descriptor_.SetFormat(dnn::Tensor::Format::NCHW));
+  return descriptor_;
+}
+
+Tensor dense(const Tensor& x, ScalarType type) {
+  if (!x.defined() || (x.scalar_type() == type && x.is_contiguous() && !x.is_cpu())) return x;
+  Tensor result = at::empty(x.sizes(), at::device(kMusa).dtype(type));
+  copy_values(result, x, true);
+  return result;
+}
+
+void write_as(const Tensor& out, ScalarType type, c10::function_ref<void(const Tensor&)> write) {
+  if (out.scalar_type() == type && out.is_contiguous()) return write(out);
+  const Tensor temporary = at::empty(out.sizes(), out.options().dtype(type));
+  write(temporary);
+  copy_values(out, temporary, true);
+}
+
+at::DimVector around(const Tensor& x, int64_t dim) {
+  if (x.dim() == 0) return {1, 1};
+  dim = c10::maybe_wrap_dim(dim, x.dim());
+  at::DimVector sizes = {c10::multiply_integers(x.sizes().slice(0, dim)), x.size(dim),
+                         c10::multiply_integers(x.sizes().slice(dim + 1))};
+  if (sizes[2] == 1) sizes.pop_back();
+  return sizes;
+}
+
+}  // namespace musabridge

@@ -1,0 +1,55 @@
+// muDNN in torch's terms: handles, descriptors, scratch memory and statuses.
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include "kernels.h"
+
+#define MUDNN(call) ::musabridge::check_mudnn((call), #call)
+
+namespace musabridge {
+
+constexpr int64_t kMaxRank = 8;
+
+void check_mudnn(dnn::Status status, const char* call);
+// This thread's handle for the current device, bound to the current stream.
+dnn::Handle& handle();
+// Scratch comes from the caching allocator, which reuses it only in stream order.
+const dnn::MemoryMaintainer& scratch();
+// Sets the handle's TF32 switch, and returns the compute mode that agrees with it.
+dnn::Convolution::ComputeMode compute_mode(ScalarType type, bool is_convolution = false);
+
+// A descriptor, with the tensor and the arrays that muDNN may read until the run ends.
+class Operand {
+ public:
+  // An undefined tensor is an absent operand.
+  Operand(const Tensor& tensor);
+  Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides);
+  Operand(const Operand&) = delete;
+  operator dnn::Tensor&() { return descriptor_; }
+  dnn::Tensor& as_images();
+
+ private:
+  void describe(int64_t offset);
+
+  Tensor tensor_;
+  at::DimVector sizes_, strides_;
+  dnn::Tensor descriptor_;
+};
+
+// `x` contiguous and of the given type, copied only if it is not.
+Tensor dense(const Tensor& x, ScalarType type);
+// Calls `write` with a contiguous tensor of the given type, and leaves what it wrote in `out`.
+void write_as(const Tensor& out, ScalarType type, c10::function_ref<void(const Tensor&)> write);
+// Sizes that put `dim` in the middle of three, or last of two.
+at::DimVector around(const Tensor& x, int64_t dim);
+inline bool nothing_to_do(const Tensor& out) { return out.numel() == 0 && guarded(Guard::skip_empty); }
+
+// The overload decides how muDNN reads the bits, so it goes by the tensor's type and never the scalar's.
+template <class Setter>
+dnn::Status set_scalar(const Scalar& value, ScalarType type, Setter set) {
+  if (c10::isFloatingType(type) || !guarded(Guard::integer_scalars)) return set(value.toDouble());
+  return set(int64_t{value.toLong()});
+}
+
+}  // namespace musabridge

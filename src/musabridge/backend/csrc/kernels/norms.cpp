@@ -1,0 +1,178 @@
+// LayerNorm, RMSNorm, GroupNorm and BatchNorm. All but RMSNorm run in float32, because muDNN is not
+// known to keep float32 statistics for 16-bit input.
+#include "mudnn.h"
+
+namespace musabridge {
+namespace {
+
+Tensor floats(IntArrayRef sizes) { return at::empty(sizes, at::device(kMusa).dtype(at::kFloat)); }
+
+Tensor as_floats(const Tensor& x, IntArrayRef sizes) { return dense(x, at::kFloat).view(sizes); }
+
+// A parameter, or the constant that leaves values as they are.
+Tensor parameter(const Tensor& given, int64_t count, double neutral) {
+  require(!given.defined() || given.numel() == count);
+  return given.defined() ? as_floats(given, {count}) : floats({count}).fill_(neutral);
+}
+
+Tensor shaped_like(const Tensor& result, const Tensor& model, bool wanted = true) {
+  return wanted && model.defined() ? result.view(model.sizes()).to(model.scalar_type()) : Tensor();
+}
+
+// `x` as a matrix whose rows are normalised.
+struct Rows {
+  Rows(const Tensor& x, IntArrayRef shape, std::initializer_list<Tensor> parameters) {
+    const int64_t leading = x.dim() - std::ssize(shape);
+    require(!shape.empty() && leading >= 0 && x.sizes().slice(leading) == shape && x.numel() > 0);
+    for (const Tensor& each : parameters)
+      require(!each.defined() || (each.sizes() == shape && each.dtype() == x.dtype()));
+    width = c10::multiply_integers(shape);
+    count = x.numel() / width;
+    statistics_sizes.assign(x.sizes().begin(), x.sizes().begin() + leading);
+    statistics_sizes.resize(x.dim(), 1);
+  }
+  at::DimVector sizes() const { return {count, width}; }
+
+  int64_t count, width;
+  at::DimVector statistics_sizes;
+};
+
+template <class Norm>
+void configure_rows(Norm& op, double epsilon) {
+  int axis = 1;
+  MUDNN(op.SetEpsilon(epsilon));
+  MUDNN(op.SetAxis(size_t{1}, &axis));
+}
+
+at::DimVector as_channels(const Tensor& x) {
+  require(x.dim() >= 2 && x.numel() > 0);
+  return {x.size(0), x.size(1), x.numel() / x.size(0) / x.size(1), 1};
+}
+
+void configure_batches(dnn::BatchNorm& op, bool training, double epsilon) {
+  MUDNN(op.SetMode(dnn::BatchNorm::Mode::PER_CHANNEL));
+  MUDNN(op.SetEpsilon(epsilon));
+  MUDNN(op.SetTraining(training));
+}
+
+}  // namespace
+
+void layer_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& weight, const Tensor& bias,
+                double epsilon) {
+  const Rows rows(x, shape, {weight, bias});
+  const Tensor y = floats(rows.sizes()), mean = floats({rows.count}), rstd = floats({rows.count});
+  const Tensor beta =
+      bias.defined() || guarded(Guard::layer_norm_beta) ? parameter(bias, rows.width, 0) : bias;
+  dnn::LayerNorm op;
+  configure_rows(op, epsilon);
+  MUDNN(op.Run(handle(), Operand(y), Operand(mean), Operand(rstd), Operand(as_floats(x, rows.sizes())),
+               Operand(parameter(weight, rows.width, 1)), Operand(beta), scratch()));
+  call.give({shaped_like(y, x), mean.view(rows.statistics_sizes), rstd.view(rows.statistics_sizes)});
+}
+
+void layer_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,
+                         const Tensor& mean, const Tensor& rstd, const Tensor& weight, const Tensor& bias,
+                         std::array<bool, 3> wanted) {
+  const Rows rows(x, shape, {weight, bias});
+  // muDNN writes all three gradients, wanted or not.
+  const Tensor dx = floats(rows.sizes()), dweight = floats({rows.width}), dbias = floats({rows.width});
+  dnn::LayerNorm op;
+  configure_rows(op, 0);
+  MUDNN(op.RunBwd(handle(), Operand(dx), Operand(dweight), Operand(dbias),
+                  Operand(as_floats(gradient, rows.sizes())), Operand(as_floats(x, rows.sizes())),
+                  Operand(as_floats(mean, {rows.count})), Operand(as_floats(rstd, {rows.count})),
+                  Operand(parameter(weight, rows.width, 1)), scratch()));
+  call.give({shaped_like(dx, x, wanted[0]), shaped_like(dweight, weight, wanted[1]),
+             shaped_like(dbias, bias, wanted[2])});
+}
+
+void rms_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& weight,
+              std::optional<double> epsilon) {
+  const Rows rows(x, shape, {weight});
+  const Tensor y = at::empty(rows.sizes(), x.options()), rstd = floats({rows.count});
+  dnn::RMSNorm op;
+  configure_rows(op, epsilon.value_or(std::numeric_limits<float>::epsilon()));
+  MUDNN(op.Run(handle(), Operand(y), Operand(rstd), Operand(x.contiguous().view(rows.sizes())),
+               Operand(weight.defined() ? weight.contiguous().view(-1) : weight)));
+  call.give({y.view(x.sizes()), rstd.view(rows.statistics_sizes)});
+}
+
+void rms_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,
+                       const Tensor& rstd, const Tensor& weight, std::array<bool, 3> wanted) {
+  const Rows rows(x, shape, {weight});
+  const Tensor gamma = weight.defined() ? weight.contiguous().view(-1) : weight;
+  const Tensor dx = at::empty(rows.sizes(), x.options()),
+               dweight = weight.defined() ? at::empty_like(gamma) : weight;
+  dnn::RMSNorm op;
+  configure_rows(op, 0);
+  MUDNN(op.RunBwd(handle(), Operand(dx), Operand(dweight),
+                  Operand(dense(gradient, x.scalar_type()).view(rows.sizes())),
+                  Operand(x.contiguous().view(rows.sizes())), Operand(as_floats(rstd, {rows.count})),
+                  Operand(gamma), scratch()));
+  call.give({shaped_like(dx, x, wanted[0]), shaped_like(dweight, weight, wanted[1])});
+}
+
+void group_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias, int64_t groups,
+                double epsilon) {
+  const at::DimVector sizes = as_channels(x);
+  require(groups > 0 && sizes[1] % groups == 0);
+  const Tensor y = floats(sizes), mean = floats({sizes[0], groups}), rstd = floats({sizes[0], groups});
+  dnn::GroupNorm op;
+  MUDNN(op.SetEpsilon(epsilon));
+  MUDNN(op.SetGroup(static_cast<int>(groups)));
+  MUDNN(op.SetAxis(1));
+  MUDNN(op.Run(handle(), Operand(y).as_images(), Operand(mean), Operand(rstd),
+               Operand(as_floats(x, sizes)).as_images(), Operand(parameter(weight, sizes[1], 1)),
+               Operand(parameter(bias, sizes[1], 0))));
+  call.give({shaped_like(y, x), mean.to(x.scalar_type()), rstd.to(x.scalar_type())});
+}
+
+void batch_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                const Tensor& running_mean, const Tensor& running_var, bool training, double momentum,
+                double epsilon) {
+  const at::DimVector sizes = as_channels(x);
+  const int64_t channels = sizes[1];
+  require(running_mean.defined() == running_var.defined() && (training || running_mean.defined()));
+  const Tensor kept_mean = parameter(running_mean, channels, 0),
+               kept_var = parameter(running_var, channels, 1);
+  const Tensor y = floats(sizes), mean = floats({training ? channels : 0}),
+               invstd = floats({training ? channels : 0});
+  Operand out(y), in(as_floats(x, sizes)), gamma(parameter(weight, channels, 1)),
+      beta(parameter(bias, channels, 0));
+  dnn::BatchNorm op;
+  configure_batches(op, training, epsilon);
+  if (training) {
+    MUDNN(op.RunComposite(handle(), out.as_images(), in.as_images(), Operand(kept_mean), Operand(kept_var),
+                          Operand(mean), Operand(invstd), gamma, beta, momentum, scratch()));
+    for (const auto& [running, kept] :
+         {std::pair(running_mean, kept_mean), std::pair(running_var, kept_var)}) {
+      if (running.defined() && !kept.is_alias_of(running)) running.copy_(kept.view(running.sizes()));
+    }
+  } else {
+    MUDNN(op.RunPure(handle(), out.as_images(), in.as_images(), Operand(kept_mean), Operand(kept_var), gamma,
+                     beta));
+  }
+  call.give({shaped_like(y, x), mean, invstd});
+}
+
+void batch_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, const Tensor& weight,
+                         const Tensor& mean, const Tensor& var_or_invstd, bool training, double epsilon,
+                         std::array<bool, 3> wanted) {
+  const at::DimVector sizes = as_channels(x);
+  const int64_t channels = sizes[1];
+  require(mean.defined() && var_or_invstd.defined());
+  const Tensor spread = parameter(var_or_invstd, channels, 1),
+               invstd = training ? spread : (spread + epsilon).rsqrt_();
+  const Tensor dx = floats(sizes), dweight = floats({channels}), dbias = floats({channels});
+  dnn::BatchNorm op;
+  configure_batches(op, training, epsilon);
+  MUDNN(op.RunBwd(handle(), Operand(dx).as_images(), Operand(floats({channels})), Operand(floats({channels})),
+                  Operand(dweight), Operand(dbias), Operand(as_floats(x, sizes)).as_images(),
+                  Operand(as_floats(gradient, sizes)).as_images(), Operand(parameter(mean, channels, 0)),
+                  Operand(invstd), Operand(parameter(weight, channels, 1)), scratch()));
+  const ScalarType type = (weight.defined() ? weight : x).scalar_type();
+  call.give({shaped_like(dx, x, wanted[0]), wanted[1] ? dweight.to(type) : Tensor(),
+             wanted[2] ? dbias.to(type) : Tensor()});
+}
+
+}  // namespace musabridge

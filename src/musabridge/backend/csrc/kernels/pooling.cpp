@@ -1,0 +1,43 @@
+#include "mudnn.h"
+
+namespace musabridge {
+namespace {
+
+std::array<int, 2> both_dims(IntArrayRef given, int otherwise) {
+  if (given.empty()) return {otherwise, otherwise};
+  return {static_cast<int>(given.front()), static_cast<int>(given.back())};
+}
+
+void configure(dnn::Pooling& op, const Pool& pool) {
+  MUDNN(op.SetMode(pool.mode));
+  if (pool.divisor) MUDNN(op.SetDivisor(static_cast<int>(*pool.divisor)));
+  if (pool.kernel.empty()) return;
+  auto kernel = both_dims(pool.kernel, 1), padding = both_dims(pool.padding, 0),
+       dilation = both_dims(pool.dilation, 1);
+  auto stride = both_dims(pool.stride.empty() ? pool.kernel : pool.stride, 1);
+  MUDNN(op.SetNdInfo(2, kernel.data(), padding.data(), stride.data(), dilation.data()));
+}
+
+Tensor batched(const Tensor& x) {
+  return !x.defined() ? x : x.dim() == 3 ? x.contiguous().unsqueeze(0) : x.contiguous();
+}
+
+}  // namespace
+
+void pool(const Tensor& out, const Tensor& indices, const Tensor& x, const Pool& settings) {
+  if (nothing_to_do(out)) return;
+  dnn::Pooling op;
+  configure(op, settings);
+  MUDNN(op.Run(handle(), Operand(batched(out)).as_images(), Operand(batched(x)).as_images(),
+               Operand(batched(indices))));
+}
+
+void pool_backward(const Tensor& out, const Tensor& indices, const Tensor& gradient, const Pool& settings) {
+  if (gradient.numel() == 0) return fill_with(out, 0);
+  dnn::Pooling op;
+  configure(op, settings);
+  MUDNN(op.RunBwd(handle(), Operand(batched(out)).as_images(), Operand(batched(gradient)).as_images(),
+                  Operand(batched(indices))));
+}
+
+}  // namespace musabridge

@@ -1,0 +1,179 @@
+// The backend as Python sees it. `torch.musa` is built on this and on torch's generic streams and events.
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Generator.h>
+
+#include <thread>
+
+#include "dispatch/dispatch.h"
+#include "kernels/guards.h"
+#include "runtime/allocator.h"
+
+namespace py = pybind11;
+
+namespace musabridge {
+namespace {
+
+using namespace py::literals;
+using c10::CachingAllocator::Stat;
+using c10::CachingAllocator::StatArray;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+py::dict to_python(const Stat& stat) {
+  return py::dict("current"_a = stat.current, "peak"_a = stat.peak, "allocated"_a = stat.allocated,
+                  "freed"_a = stat.freed);
+}
+
+py::dict to_python(const StatArray& stats) {
+  return py::dict("all"_a = to_python(stats[0]), "small_pool"_a = to_python(stats[1]),
+                  "large_pool"_a = to_python(stats[2]));
+}
+
+int64_t to_python(int64_t number) { return number; }
+
+py::dict memory_stats(c10::DeviceIndex device) {
+  const Allocator::Stats stats = allocator().getDeviceStats(device);
+  py::dict result;
+#define ADD(name) result[#name] = to_python(stats.name);
+  ADD(allocation)
+  ADD(segment)
+  ADD(active) ADD(inactive_split) ADD(allocated_bytes) ADD(reserved_bytes) ADD(active_bytes)
+      ADD(inactive_split_bytes) ADD(requested_bytes) ADD(oversize_allocations) ADD(oversize_segments)
+          ADD(num_alloc_retries) ADD(num_ooms) ADD(num_sync_all_streams) ADD(num_device_alloc)
+              ADD(num_device_free) ADD(max_split_size)
+#undef ADD
+                  return result;
+}
+
+py::list memory_blocks() {
+  constexpr const char* kStates[] = {"inactive", "active_allocated", "active_pending_free"};
+  py::list blocks;
+  for (const Block& block : allocator().snapshot()) {
+    blocks.append(py::dict("device"_a = int{block.device},
+                           "stream"_a = reinterpret_cast<intptr_t>(block.stream),
+                           "address"_a = reinterpret_cast<intptr_t>(block.address), "size"_a = block.size,
+                           "requested_size"_a = block.requested, "state"_a = kStates[block.state],
+                           "small"_a = block.small, "first"_a = !block.previous));
+  }
+  return blocks;
+}
+
+py::dict properties(c10::DeviceIndex device) {
+  const musaDeviceProp& p = device_properties(device);
+  return py::dict("name"_a = static_cast<const char*>(p.name), "major"_a = p.major, "minor"_a = p.minor,
+                  "total_memory"_a = p.totalGlobalMem, "multi_processor_count"_a = p.multiProcessorCount,
+                  "is_integrated"_a = p.integrated, "is_multi_gpu_board"_a = p.isMultiGpuBoard,
+                  "warp_size"_a = p.warpSize, "L2_cache_size"_a = p.l2CacheSize,
+                  "max_threads_per_block"_a = p.maxThreadsPerBlock,
+                  "max_threads_per_multi_processor"_a = p.maxThreadsPerMultiProcessor,
+                  "regs_per_multiprocessor"_a = p.regsPerMultiprocessor,
+                  "shared_memory_per_block"_a = p.sharedMemPerBlock,
+                  "shared_memory_per_block_optin"_a = p.sharedMemPerBlockOptin,
+                  "shared_memory_per_multiprocessor"_a = p.sharedMemPerMultiprocessor,
+                  "clock_rate"_a = p.clockRate);
+}
+
+// Occupies the current stream without a kernel, which would need mcc.
+void sleep(int64_t cycles) {
+  const intptr_t microseconds = static_cast<intptr_t>(cycles * 1000.0 / device_properties().clockRate);
+  const auto wait = [](void* time) {
+    std::this_thread::sleep_for(std::chrono::microseconds(reinterpret_cast<intptr_t>(time)));
+  };
+  MUSABRIDGE_CHECK(
+      musaLaunchHostFunc(handle_of(current_stream()), wait, reinterpret_cast<void*>(microseconds)));
+}
+
+void bind_devices(py::module_& module) {
+  module.def("initialize", initialize);
+  module.def("is_initialized", is_initialized);
+  module.def("is_in_bad_fork", is_in_bad_fork);
+  module.def("device_count", device_count);
+  module.def("current_device", current_device);
+  module.def("set_device", set_device);
+  module.def("checked_device", checked_device);
+  module.def("properties", properties);
+  module.def("can_access_peer", [](int device, int peer) {
+    int can_access;
+    MUSABRIDGE_CHECK(musaDeviceCanAccessPeer(&can_access, device, peer));
+    return can_access;
+  });
+  module.def(
+      "synchronize",
+      [](c10::DeviceIndex device) { c10::impl::getDeviceGuardImpl(kMusa)->synchronizeDevice(device); },
+      WithoutGil());
+  module.def("default_generator", [](c10::DeviceIndex device) {
+    return py::reinterpret_steal<py::object>(THPGenerator_Wrap(default_generator(device)));
+  });
+  module.attr("MAX_DEVICES") = kMaxDevices;
+  module.attr("SDK_VERSION") = MUSART_VERSION;
+}
+
+void bind_streams(py::module_& module) {
+  module.def("current_stream", [](c10::DeviceIndex device) { return current_stream(device).id(); });
+  module.def("pooled_stream",
+             [](int priority, c10::DeviceIndex device) { return pooled_stream(priority, device).id(); });
+  module.def("set_stream", [](intptr_t id, c10::DeviceIndex device) {
+    set_device(device);
+    set_current_stream(stream_from(reinterpret_cast<musaStream_t>(id), device));
+  });
+  module.def("stream_priority", [](intptr_t id) {
+    int priority;
+    MUSABRIDGE_CHECK(musaStreamGetPriority(reinterpret_cast<musaStream_t>(id), &priority));
+    return priority;
+  });
+  module.def("priority_range", [] {
+    std::pair<int, int> range;
+    MUSABRIDGE_CHECK(musaDeviceGetStreamPriorityRange(&range.first, &range.second));
+    return range;
+  });
+  module.def("sleep", sleep, WithoutGil());
+}
+
+void bind_memory(py::module_& module) {
+  module.def("memory_stats", memory_stats);
+  module.def("memory_blocks", memory_blocks);
+  module.def("memory_info", [](c10::DeviceIndex device) { return allocator().getMemoryInfo(device); });
+  module.def("reset_peak_stats", [](c10::DeviceIndex device) { allocator().resetPeakStats(device); });
+  module.def("reset_accumulated_stats",
+             [](c10::DeviceIndex device) { allocator().resetAccumulatedStats(device); });
+  module.def("set_memory_fraction", [](double fraction, c10::DeviceIndex device) {
+    allocator().set_memory_fraction(fraction, device);
+  });
+  module.def(
+      "empty_cache",
+      [] {
+        allocator().emptyCache();
+        if (is_initialized()) release_cached_pinned_memory();
+      },
+      WithoutGil());
+}
+
+void bind_operators(py::module_& module) {
+  module.def("register", [](std::function<bool(const std::string&)> load_composition) {
+    set_composition_loader(std::move(load_composition));
+    register_device();
+    register_memory_operators();
+    register_table();
+    register_fallbacks();
+    register_autocast();
+    register_attention();
+  });
+  module.def("decline_composition", decline_composition);
+  module.def("forbid_fallbacks", forbid_fallbacks);
+  module.def("fallback_counts", fallback_counts);
+  module.def("remove_guards", remove_guards);
+  module.attr("GUARDS") = std::vector<std::string>(std::begin(kGuardNames), std::end(kGuardNames));
+}
+
+}  // namespace
+}  // namespace musabridge
+
+PYBIND11_MODULE(_musabridge_backend, module) {
+  py::register_local_exception_translator(
+      [](std::exception_ptr error) { torch::translate_exception_to_python(error); });
+  musabridge::bind_devices(module);
+  musabridge::bind_streams(module);
+  musabridge::bind_memory(module);
+  musabridge::bind_operators(module);
+}

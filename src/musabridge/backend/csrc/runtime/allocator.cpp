@@ -1,0 +1,287 @@
+#include "allocator.h"
+
+#include <c10/core/DeviceGuard.h>
+
+namespace musabridge {
+namespace {
+
+using c10::CachingAllocator::format_size;
+using c10::CachingAllocator::Stat;
+using c10::CachingAllocator::StatArray;
+using c10::CachingAllocator::StatType;
+
+// PyTorch's CUDA sizes, so that a program's memory figures carry over.
+constexpr size_t kMiB = 1 << 20, kGranule = 512, kLargestSmallBlock = kMiB;
+
+size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+size_t segment_size(const Block& wanted) {
+  if (wanted.small) return 2 * kMiB;
+  return wanted.size < 10 * kMiB ? 20 * kMiB : round_up(wanted.size, 2 * kMiB);
+}
+
+void count(StatArray& stats, const Block& block, int64_t change) {
+  for (StatType type : {StatType::AGGREGATE, block.small ? StatType::SMALL_POOL : StatType::LARGE_POOL}) {
+    Stat& stat = stats[static_cast<size_t>(type)];
+    change >= 0 ? stat.increase(change) : stat.decrease(-change);
+  }
+}
+
+// Counts the block in, or with a sign of -1 out of, a pair of statistics.
+void count(StatArray& number, StatArray& bytes, const Block& block, int sign) {
+  count(number, block, sign);
+  count(bytes, block, sign * static_cast<int64_t>(block.size));
+}
+
+void for_each_stat(Allocator::Stats& stats, void (Stat::*action)()) {
+  for (StatArray* array :
+       {&stats.allocation, &stats.segment, &stats.active, &stats.inactive_split, &stats.allocated_bytes,
+        &stats.reserved_bytes, &stats.active_bytes, &stats.inactive_split_bytes, &stats.requested_bytes}) {
+    for (Stat& stat : *array) (stat.*action)();
+  }
+}
+
+}  // namespace
+
+Allocator& allocator() {
+  static auto* instance = new Allocator;  // Leaked, since tensors outlive static destructors.
+  return *instance;
+}
+
+c10::DataPtr Allocator::allocate(size_t bytes) {
+  const c10::Stream stream = current_stream();
+  if (bytes == 0) return {nullptr, nullptr, raw_deleter(), stream.device()};
+  std::lock_guard lock(mutex_);
+  Device& device = devices_[stream.device_index()];
+  if (bytes > SIZE_MAX / 2) out_of_memory(stream.device_index(), bytes);
+  const Block wanted = {stream.device_index(), handle_of(stream), bytes <= kLargestSmallBlock,
+                        round_up(bytes, kGranule)};
+
+  reclaim_finished(device, false);
+  Block* block = take_cached(wanted);
+  if (!block) block = take_new_segment(wanted);
+  if (!block) {
+    ++device.stats.num_alloc_retries;
+    release_unused_segments(device);
+    block = take_cached(wanted);
+  }
+  if (!block) block = take_new_segment(wanted);
+  if (!block) out_of_memory(wanted.device, bytes);
+
+  split(block, wanted.size);
+  block->state = Block::kAllocated;
+  block->requested = bytes;
+  allocated_[block->address] = block;
+  count(device.stats.allocation, device.stats.allocated_bytes, *block, 1);
+  count(device.stats.active, device.stats.active_bytes, *block, 1);
+  count(device.stats.requested_bytes, *block, static_cast<int64_t>(bytes));
+  return {block->address, block->address, raw_deleter(), stream.device()};
+}
+
+c10::DeleterFnPtr Allocator::raw_deleter() const {
+  return [](void* address) { allocator().free(address); };
+}
+
+void Allocator::copy_data(void* to, const void* from, size_t bytes) const {
+  if (bytes)
+    MUSABRIDGE_CHECK(musaMemcpyAsync(to, from, bytes, musaMemcpyDeviceToDevice, handle_of(current_stream())));
+}
+
+Block* Allocator::take_cached(const Block& wanted) {
+  auto& free_blocks = devices_[wanted.device].free_blocks;
+  const auto found = free_blocks.lower_bound(const_cast<Block*>(&wanted));
+  if (found == free_blocks.end() || (*found)->kind() != wanted.kind()) return nullptr;
+  Block* block = *found;
+  uncache(block);
+  return block;
+}
+
+Block* Allocator::take_new_segment(const Block& wanted) {
+  Device& device = devices_[wanted.device];
+  const size_t size = segment_size(wanted);
+  if (device.stats.reserved_bytes[0].current + size > device.limit) return nullptr;
+  void* address;
+  const musaError_t error = musaMalloc(&address, size);
+  if (error == musaErrorMemoryAllocation) return (void)musaGetLastError(), nullptr;
+  MUSABRIDGE_CHECK(error);
+  auto* block = new Block(wanted);
+  block->size = size;
+  block->address = static_cast<char*>(address);
+  device.segments.insert(block);
+  ++device.stats.num_device_alloc;
+  count(device.stats.segment, device.stats.reserved_bytes, *block, 1);
+  return block;
+}
+
+void Allocator::split(Block* block, size_t size) {
+  const size_t spare = block->size - size;
+  if (block->small ? spare < kGranule : spare <= kLargestSmallBlock) return;
+  auto* rest = new Block(*block);
+  rest->address += size;
+  rest->size = spare;
+  rest->previous = block;
+  if (rest->next) rest->next->previous = rest;
+  block->next = rest;
+  block->size = size;
+  cache(rest);
+}
+
+void Allocator::free(void* address) {
+  if (!address || is_in_bad_fork()) return;  // A forked child may have inherited the lock held.
+  std::lock_guard lock(mutex_);
+  auto entry = allocated_.extract(address);
+  TORCH_CHECK(entry, "invalid device pointer: ", address);
+  Block* block = entry.mapped();
+  Device& device = devices_[block->device];
+  count(device.stats.allocation, device.stats.allocated_bytes, *block, -1);
+  if (block->other_streams.empty()) return make_reusable(block);
+  block->state = Block::kAwaitingStreams;
+  try {
+    for (c10::Stream stream : std::exchange(block->other_streams, {})) {
+      ++block->pending_events;
+      device.events.emplace_back(record_event(stream), block);
+    }
+  } catch (const c10::Error&) {
+    // A destructor must not throw. The device has failed, which its next use reports.
+  }
+}
+
+void Allocator::make_reusable(Block* block) {
+  Stats& stats = devices_[block->device].stats;
+  count(stats.active, stats.active_bytes, *block, -1);
+  count(stats.requested_bytes, *block, -static_cast<int64_t>(block->requested));
+  block->state = Block::kFree;
+  block->requested = 0;
+  const auto absorb_next = [](Block* first) {
+    const std::unique_ptr<Block> second(first->next);
+    first->size += second->size;
+    first->next = second->next;
+    if (first->next) first->next->previous = first;
+  };
+  if (block->next && block->next->state == Block::kFree) {
+    uncache(block->next);
+    absorb_next(block);
+  }
+  if (block->previous && block->previous->state == Block::kFree) {
+    block = block->previous;
+    uncache(block);
+    absorb_next(block);
+  }
+  cache(block);
+}
+
+void Allocator::cache(Block* block) {
+  Device& device = devices_[block->device];
+  device.free_blocks.insert(block);
+  if (block->is_split()) count(device.stats.inactive_split, device.stats.inactive_split_bytes, *block, 1);
+}
+
+void Allocator::uncache(Block* block) {
+  Device& device = devices_[block->device];
+  device.free_blocks.erase(block);
+  if (block->is_split()) count(device.stats.inactive_split, device.stats.inactive_split_bytes, *block, -1);
+}
+
+void Allocator::reclaim_finished(Device& device, bool wait) {
+  device.events.remove_if([&](const auto& pending) {
+    const auto [event, block] = pending;
+    if (wait) MUSABRIDGE_CHECK(musaEventSynchronize(event));
+    if (!retire_if_reached(event)) return false;
+    if (--block->pending_events == 0) make_reusable(block);
+    return true;
+  });
+}
+
+void Allocator::release_unused_segments(Device& device) {
+  reclaim_finished(device, true);
+  for (Block* segment : std::set(device.segments)) {
+    if (segment->state != Block::kFree || segment->is_split()) continue;
+    const c10::DeviceGuard guard(c10::Device(kMusa, segment->device));
+    MUSABRIDGE_CHECK(musaFree(segment->address));  // Waits for the work that uses it.
+    uncache(segment);
+    ++device.stats.num_device_free;
+    count(device.stats.segment, device.stats.reserved_bytes, *segment, -1);
+    device.segments.erase(segment);
+    delete segment;
+  }
+}
+
+void Allocator::out_of_memory(c10::DeviceIndex index, size_t bytes) {
+  Device& device = devices_[index];
+  ++device.stats.num_ooms;
+  const auto [free_bytes, total] = getMemoryInfo(index);
+  // Libraries that retry with a smaller batch look for CUDA's words.
+  C10_THROW_ERROR(
+      OutOfMemoryError,
+      c10::str(
+          "MUSA out of memory (CUDA out of memory.) Tried to allocate ", format_size(bytes), ". GPU ",
+          int{index}, " has ", format_size(total), ", of which ", format_size(free_bytes), " is free",
+          device.limit == SIZE_MAX ? "" : " and " + format_size(device.limit) + " is allowed to this process",
+          "; tensors hold ", format_size(device.stats.allocated_bytes[0].current),
+          ".\n  Remedy: use a smaller batch or model, or delete tensors that are no longer needed."));
+}
+
+void Allocator::emptyCache(c10::MempoolId_t) {
+  if (!is_initialized()) return;
+  std::lock_guard lock(mutex_);
+  for (Device& device : devices_) release_unused_segments(device);
+}
+
+void Allocator::recordStream(const c10::DataPtr& data, c10::Stream stream) {
+  if (!data.get() || data.get_deleter() != raw_deleter()) return;
+  std::lock_guard lock(mutex_);
+  Block* block = allocated_.at(data.get());
+  auto& others = block->other_streams;
+  if (stream != stream_from(block->stream, block->device) &&
+      std::find(others.begin(), others.end(), stream) == others.end()) {
+    others.push_back(stream);
+  }
+}
+
+Allocator::Stats Allocator::getDeviceStats(c10::DeviceIndex device) {
+  std::lock_guard lock(mutex_);
+  return devices_[checked_device(device)].stats;
+}
+
+void Allocator::resetAccumulatedStats(c10::DeviceIndex device) {
+  std::lock_guard lock(mutex_);
+  Stats& stats = devices_[checked_device(device)].stats;
+  for_each_stat(stats, &Stat::reset_accumulated);
+  stats.num_alloc_retries = stats.num_ooms = stats.num_device_alloc = stats.num_device_free = 0;
+}
+
+void Allocator::resetPeakStats(c10::DeviceIndex device) {
+  std::lock_guard lock(mutex_);
+  for_each_stat(devices_[checked_device(device)].stats, &Stat::reset_peak);
+}
+
+std::pair<size_t, size_t> Allocator::getMemoryInfo(c10::DeviceIndex device) {
+  const c10::DeviceGuard guard(c10::Device(kMusa, checked_device(device)));
+  size_t free_bytes, total;
+  MUSABRIDGE_CHECK(musaMemGetInfo(&free_bytes, &total));
+  return {free_bytes, total};
+}
+
+void Allocator::set_memory_fraction(double fraction, c10::DeviceIndex device) {
+  const size_t total = getMemoryInfo(device).second;
+  std::lock_guard lock(mutex_);
+  devices_[checked_device(device)].limit = fraction < 1 ? static_cast<size_t>(fraction * total) : SIZE_MAX;
+}
+
+bool Allocator::has_been_used(c10::DeviceIndex device) {
+  std::lock_guard lock(mutex_);
+  return !devices_.at(device).segments.empty();
+}
+
+std::vector<Block> Allocator::snapshot() {
+  std::lock_guard lock(mutex_);
+  std::vector<Block> blocks;
+  for (const Device& device : devices_) {
+    for (const Block* block : device.segments) {
+      for (; block; block = block->next) blocks.push_back(*block);
+    }
+  }
+  return blocks;
+}
+
+}  // namespace musabridge

@@ -1,0 +1,105 @@
+// Pinned host memory, cached because pinning is slow.
+#include <bit>
+#include <list>
+
+#include "runtime.h"
+
+namespace musabridge {
+namespace {
+
+// Holding the storage, in place of recording an event on our own blocks, also protects memory that
+// someone else pinned.
+struct HeldMemory {
+  musaEvent_t event;
+  c10::Storage storage;
+};
+
+class PinnedAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    initialize();
+    release_finished();
+    void* pointer = bytes ? take(std::bit_ceil(bytes)) : nullptr;
+    return {pointer, pointer, &give_back, c10::Device(c10::kCPU)};
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  void hold(HeldMemory memory) {
+    release_finished();
+    std::lock_guard lock(mutex_);
+    held_.push_back(std::move(memory));
+  }
+
+  void release_cached() {
+    release_finished();
+    std::lock_guard lock(mutex_);
+    for (const auto& [size, pointer] : std::exchange(cached_, {})) {
+      sizes_.erase(pointer);
+      MUSABRIDGE_CHECK(musaFreeHost(pointer));
+    }
+  }
+
+  static PinnedAllocator& instance() {
+    static auto* allocator = new PinnedAllocator;
+    return *allocator;
+  }
+
+ private:
+  void* take(size_t size) {
+    std::lock_guard lock(mutex_);
+    if (auto cached = cached_.extract(size)) return cached.mapped();
+    void* pointer;
+    if (const musaError_t error = musaHostAlloc(&pointer, size, musaHostAllocPortable)) {
+      TORCH_CHECK_WITH(OutOfMemoryError, error != musaErrorMemoryAllocation || !musaGetLastError(),
+                       "Out of memory: could not pin ", size, " bytes of host memory.\n",
+                       "  Remedy: pin less, for example with DataLoader(pin_memory=False).");
+      MUSABRIDGE_CHECK(error);
+    }
+    sizes_[pointer] = size;
+    return pointer;
+  }
+
+  static void give_back(void* pointer) {
+    if (!pointer || is_in_bad_fork()) return;
+    PinnedAllocator& self = instance();
+    std::lock_guard lock(self.mutex_);
+    self.cached_.emplace(self.sizes_.at(pointer), pointer);
+  }
+
+  void release_finished() {
+    std::list<HeldMemory> finished;  // Dies after the lock, since freeing a storage takes that too.
+    std::lock_guard lock(mutex_);
+    while (!held_.empty() && retire_if_reached(held_.front().event)) {
+      finished.splice(finished.end(), held_, held_.begin());
+    }
+  }
+
+  std::mutex mutex_;
+  std::unordered_map<void*, size_t> sizes_;
+  std::multimap<size_t, void*> cached_;
+  std::list<HeldMemory> held_;
+};
+
+}  // namespace
+
+c10::Allocator* pinned_allocator() { return &PinnedAllocator::instance(); }
+
+bool is_pinned(const void* pointer) {
+  musaPointerAttributes attributes;
+  if (!pointer || !is_initialized()) return false;
+  if (musaPointerGetAttributes(&attributes, pointer) == musaSuccess)
+    return attributes.type == musaMemoryTypeHost;
+  (void)musaGetLastError();  // Some runtimes call ordinary memory an invalid value.
+  return false;
+}
+
+void hold_until_done(c10::Storage host_memory, c10::Stream stream) {
+  PinnedAllocator::instance().hold({record_event(stream), std::move(host_memory)});
+}
+
+void release_cached_pinned_memory() { PinnedAllocator::instance().release_cached(); }
+
+}  // namespace musabridge

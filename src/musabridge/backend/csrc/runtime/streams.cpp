@@ -1,0 +1,69 @@
+// Current and pooled streams, and events that mark a place in one.
+#include <c10/core/DeviceGuard.h>
+
+#include "runtime.h"
+
+namespace musabridge {
+namespace {
+
+thread_local musaStream_t current_streams[kMaxDevices] = {};
+
+// Streams are handed out in turn and never destroyed, so that a c10::Stream cannot dangle.
+struct StreamPool {
+  std::array<musaStream_t, 32> streams = {};
+  size_t taken = 0;
+};
+
+}  // namespace
+
+c10::Stream current_stream(c10::DeviceIndex device) {
+  device = checked_device(device);
+  return stream_from(current_streams[device], device);
+}
+
+c10::Stream default_stream(c10::DeviceIndex device) { return stream_from(nullptr, checked_device(device)); }
+
+void set_current_stream(c10::Stream stream) {
+  TORCH_CHECK(stream.device_type() == kMusa, "Expected a MUSA stream, but got one of ", stream.device());
+  current_streams[checked_device(stream.device_index())] = handle_of(stream);
+}
+
+c10::Stream pooled_stream(int priority, c10::DeviceIndex device) {
+  static std::mutex mutex;
+  static std::map<std::pair<c10::DeviceIndex, int>, StreamPool> pools;
+  device = checked_device(device);
+  const c10::DeviceGuard guard(c10::Device(kMusa, device));
+  int least, greatest;
+  MUSABRIDGE_CHECK(musaDeviceGetStreamPriorityRange(&least, &greatest));
+  priority = std::clamp(priority, greatest, least);
+  std::lock_guard lock(mutex);
+  StreamPool& pool = pools[{device, priority}];
+  musaStream_t& stream = pool.streams[pool.taken++ % pool.streams.size()];
+  if (!stream) MUSABRIDGE_CHECK(musaStreamCreateWithPriority(&stream, musaStreamNonBlocking, priority));
+  return stream_from(stream, device);
+}
+
+musaEvent_t record_event(c10::Stream stream) {
+  const c10::DeviceGuard guard(stream.device());
+  musaEvent_t event;
+  MUSABRIDGE_CHECK(musaEventCreateWithFlags(&event, musaEventDisableTiming));
+  MUSABRIDGE_CHECK(musaEventRecord(event, handle_of(stream)));
+  return event;
+}
+
+bool retire_if_reached(musaEvent_t event) {
+  if (!is_ready(musaEventQuery(event))) return false;
+  MUSABRIDGE_CHECK(musaEventDestroy(event));
+  return true;
+}
+
+bool is_ready(musaError_t query) {
+  if (query != musaErrorNotReady) {
+    MUSABRIDGE_CHECK(query);
+    return true;
+  }
+  if (musaPeekAtLastError() == musaErrorNotReady) (void)musaGetLastError();
+  return false;
+}
+
+}  // namespace musabridge

@@ -1,0 +1,34 @@
+"""The names of torch_musa that this backend has no counterpart for. Using one says why."""
+
+from typing import Any
+
+_REASONS = {
+    "it captures no graphs; run eagerly": (
+        "MUSAGraph", "graph", "graph_pool_handle", "make_graphed_callables", "update_musa_graph_with_profile",
+    ),
+    "it has one allocator with one pool; use that": (
+        "MUSAPluggableAllocator", "MemPool", "MemPoolContext", "change_current_allocator", "use_mem_pool",
+        "use_unified_cpu_allocator", "_set_allocator_settings",
+    ),
+    "it keeps no history of allocations; use memory_snapshot()": ("_dump_snapshot", "_record_memory_history"),
+    "it does not use muBLAS; create a handle of your own": ("current_blas_handle", "current_blaslt_handle"),
+    "it builds CUDA extensions as they are; use torch.utils.cpp_extension": ("BuildExtension", "MUSAExtension"),
+}  # fmt: skip
+
+
+def _absent(name: str, reason: str) -> type:
+    """A class, so that it also serves in annotations and instance checks."""
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(
+            f"musabridge's backend has no torch.musa.{name}: {reason}, or install torch_musa."
+        )
+
+    return type(name, (), {"__new__": refuse, "__module__": "torch.musa"})
+
+
+ABSENT = {name: _absent(name, reason) for reason, names in _REASONS.items() for name in names}
+
+
+def is_current_stream_capturing() -> bool:
+    return False

@@ -1,0 +1,128 @@
+"""Streams and events: torch's generic ones, with the methods that torch_musa's have."""
+
+import ctypes
+from typing import Any
+
+import torch
+
+from musabridge.backend import _C
+from musabridge.backend.musa.devices import Device, checked_index
+
+_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
+
+
+class Stream(torch.Stream):
+    def __new__(cls, device: Device = None, priority: int = 0, **kwargs: Any) -> "Stream":
+        if "stream_id" not in kwargs:
+            index = checked_index(device)
+            handle = kwargs.pop("stream_ptr") if "stream_ptr" in kwargs else _C.pooled_stream(priority, index)
+            kwargs.update(stream_id=handle, device_index=index, device_type=_DEVICE_TYPE)
+        return super().__new__(cls, **kwargs)
+
+    @property
+    def musa_stream(self) -> int:
+        return self.stream_id
+
+    @property
+    def priority(self) -> int:
+        return int(_C.stream_priority(self.musa_stream))
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        least, greatest = _C.priority_range()
+        return least, greatest
+
+    def wait_event(self, event: torch.Event) -> None:
+        event.wait(self)
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.musa_stream)
+
+    def __repr__(self) -> str:
+        return f"<torch.musa.Stream device={self.device} musa_stream={self.musa_stream:#x}>"
+
+
+class ExternalStream(Stream):
+    def __new__(cls, stream_ptr: int, device: Device = None, **kwargs: Any) -> "ExternalStream":
+        return super().__new__(cls, device, stream_ptr=stream_ptr, **kwargs)  # type: ignore[return-value]
+
+
+class Event(torch.Event):
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> "Event":
+        return super().__new__(
+            cls, "musa", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
+        )
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        super().record(current_stream() if stream is None else stream)
+
+    def wait(self, stream: torch.Stream | None = None) -> None:
+        super().wait(current_stream() if stream is None else stream)
+
+    @property
+    def musa_event(self) -> int:
+        return self.event_id
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.musa_event)
+
+    def __repr__(self) -> str:
+        return (
+            f"<torch.musa.Event {self.musa_event:#x}>"
+            if self.musa_event
+            else "<torch.musa.Event uninitialized>"
+        )
+
+
+def current_stream(device: Device = None) -> Stream:
+    index = checked_index(device)
+    return Stream(index, stream_ptr=_C.current_stream(index))
+
+
+def default_stream(device: Device = None) -> Stream:
+    return Stream(device, stream_ptr=0)
+
+
+def _set_stream_by_id(stream_id: int, device_index: int, device_type: int) -> None:
+    if device_type != _DEVICE_TYPE:
+        raise ValueError("Expected a stream of a musa device.")
+    _C.set_stream(stream_id, device_index)
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Also selects the stream's device."""
+    if stream is not None:
+        _set_stream_by_id(stream.stream_id, stream.device_index, stream.device_type)
+
+
+class StreamContext:
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._outer: list[tuple[Stream, Stream]] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._outer.append((current_stream(self.stream.device), current_stream()))
+            set_stream(self.stream)
+
+    def __exit__(self, type: object, value: object, traceback: object) -> None:
+        if self.stream is not None:
+            for outer in self._outer.pop():
+                set_stream(outer)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
+
+
+def _sleep(cycles: int) -> None:
+    _C.sleep(cycles)

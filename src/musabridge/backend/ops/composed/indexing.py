@@ -1,0 +1,135 @@
+"""Indexing, in terms of `index_select` and `scatter`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from musabridge.backend.ops.composed.registry import composes, require
+
+_INDEX_TYPES = (torch.int64, torch.int32)
+
+
+class _Selection:
+    """An advanced index, as one position for each element of the indexed dimensions merged together."""
+
+    def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
+        given = {dim: index for dim, index in enumerate(indices) if index is not None}
+        # A mask's result has a size that only the host can know.
+        require(given and x.numel() and all(index.dtype in _INDEX_TYPES for index in given.values()))
+        self.dims = list(given)
+        extent = math.prod(x.size(dim) for dim in self.dims)
+        self.positions = x.new_zeros((), dtype=torch.int64)
+        outside = []
+        for dim, index in given.items():
+            size = x.size(dim)
+            require(not index.is_cpu or not index.numel() or (-size <= index.min() and index.max() < size))
+            index = index.to(x.device, torch.int64, non_blocking=True)
+            wrapped = index.remainder(size)
+            self.positions = torch.add(wrapped, self.positions, alpha=size)
+            outside.append((index < -size) | (index >= size))
+        # Left out of range, so that the device reports a bad index instead of it landing elsewhere.
+        for each in outside:
+            self.positions = self.positions.masked_fill(each, extent)
+
+        # Neighbouring indices keep their place in the result; scattered ones go first.
+        self.place = self.dims[0] if self.dims[-1] - self.dims[0] < len(self.dims) else 0
+        self.arranged = x.movedim(self.dims, [self.place + step for step in range(len(self.dims))])
+        self.merged = self.arranged.flatten(self.place, self.place + len(self.dims) - 1)
+        self.shape = (
+            *self.merged.shape[: self.place],
+            *self.positions.shape,
+            *self.merged.shape[self.place + 1 :],
+        )
+
+
+def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
+    """A 1-D index as `scatter` wants it."""
+    return index.reshape([-1 if each == dim % like.dim() else 1 for each in range(like.dim())]).expand_as(
+        like
+    )
+
+
+@composes("index.Tensor")
+def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    selection = _Selection(x, indices)
+    return selection.merged.index_select(selection.place, selection.positions.reshape(-1)).view(
+        selection.shape
+    )
+
+
+@composes("_index_put_impl_")
+def _index_put(
+    x: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+    unsafe: bool = False,
+) -> Tensor:
+    require(values.dtype == x.dtype and torch._debug_has_internal_overlap(x) != 1)
+    require(not any(torch._C._is_alias_of(x, each) for each in (values, *indices) if each is not None))
+    mask = indices[0] if len(indices) == 1 else None
+    if mask is not None and mask.dtype == torch.bool and values.numel() == 1 and not accumulate:
+        require(mask.shape == x.shape[: mask.dim()])
+        mask = mask.to(x.device).reshape(*mask.shape, *[1] * (x.dim() - mask.dim()))
+        return x.masked_fill_(mask, values.reshape(()))
+
+    selection = _Selection(x, indices)
+    merged, place = selection.merged, selection.place
+    source = values.to(x.device, non_blocking=True).expand(selection.shape)
+    source = source.reshape(*merged.shape[:place], selection.positions.numel(), *merged.shape[place + 1 :])
+    (merged.scatter_add_ if accumulate else merged.scatter_)(
+        place, _spread(selection.positions, source, place), source
+    )
+    if not torch._C._is_alias_of(merged, x):
+        selection.arranged.copy_(merged.view(selection.arranged.shape))
+    return x
+
+
+@composes("index_add")
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    require(
+        x.dim()
+        and x.dim() == source.dim()
+        and x.dtype != torch.bool
+        and (x.is_floating_point() or alpha % 1 == 0)
+    )
+    return x.scatter_add(dim, _spread(index.long(), source, dim), source if alpha == 1 else source * alpha)
+
+
+@composes("index_copy")
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    require(x.dim() and x.dim() == source.dim())
+    return x.scatter(dim, _spread(index, source, dim), source)
+
+
+@composes("index_fill_.int_Scalar", "index_fill_.int_Tensor")
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
+    require(x.dim() and index.dim() <= 1 and index.dtype == torch.int64 and -x.dim() <= dim < x.dim())
+    return _index_put(x, [*[None] * (dim % x.dim()), index], x.new_empty(()).fill_(value))
+
+
+@composes("flip")
+def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """By gathering, since a negative stride hangs the device."""
+    require(x.dim() and dims and len({dim % x.dim() for dim in dims}) == len(dims))
+    for dim in dims:
+        x = x.index_select(dim, torch.arange(x.size(dim) - 1, -1, -1, device=x.device))
+    return x
+
+
+@composes("embedding_dense_backward")
+def _embedding_backward(
+    gradient: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool
+) -> Tensor:
+    # Summed in 32 bits: a frequent row would stop growing in 16.
+    dtype = torch.promote_types(gradient.dtype, torch.float32)
+    index = indices.reshape(-1).long()
+    source = gradient.reshape(index.numel(), gradient.size(-1)).to(dtype)
+    total = source.new_zeros(rows, source.size(1)).scatter_add_(0, _spread(index, source, 0), source)
+    if by_frequency:
+        total /= index.new_zeros(rows).scatter_add_(0, index, torch.ones_like(index)).clamp_(min=1)[:, None]
+    if padding >= 0:
+        total[padding].zero_()
+    return total.to(gradient.dtype)

@@ -1,0 +1,160 @@
+"""Losses, norms and recurrent cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from musabridge.backend.ops.composed.elementwise import widened
+from musabridge.backend.ops.composed.registry import composes, require
+
+_NO_REDUCTION, _MEAN = 0, 1
+
+
+def _targets(
+    x: Tensor, target: Tensor, weight: Tensor | None, ignored: int
+) -> tuple[int, Tensor, Tensor, Tensor]:
+    """The class dimension, the classes to gather along it, which of them to skip, and their weights."""
+    dim = min(x.dim() - 1, 1)
+    require(x.is_floating_point() and x.numel() and target.dtype == torch.int64)
+    require(target.shape == x.shape[:dim] + x.shape[dim + 1 :])
+    require(weight is None or (weight.shape == (x.size(dim),) and weight.dtype == x.dtype))
+    skipped = target == ignored
+    classes = target.masked_fill(skipped, 0)
+    weights = (
+        x.new_ones(()) if weight is None else weight.index_select(0, classes.reshape(-1)).view(target.shape)
+    )
+    return dim, classes.unsqueeze(dim), skipped, torch.where(skipped, 0, widened(weights))
+
+
+@composes("nll_loss_forward", "nll_loss2d_forward")
+def _nll_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
+) -> tuple[Tensor, Tensor]:
+    dim, classes, skipped, weights = _targets(x, target, weight, ignored)
+    # Masked as well as weighted, since an ignored row may hold an infinity.
+    losses = (x.gather(dim, classes).squeeze(dim) * weights).neg_().masked_fill_(skipped, 0)
+    if reduction == _NO_REDUCTION and dim:
+        return losses.to(x.dtype), x.new_zeros(())
+    total = weights.sum()
+    return (losses.sum() / total if reduction == _MEAN else losses.sum()).to(x.dtype), total.to(x.dtype)
+
+
+@composes("nll_loss_backward.grad_input", "nll_loss2d_backward.grad_input", "nll_loss2d_backward")
+def _nll_loss_backward(
+    gradient: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    total: Tensor,
+    *,
+    grad_input: Tensor | None = None,
+) -> Tensor:
+    """Writes straight to `grad_input`, which for a language model is the largest tensor of the step."""
+    dim, classes, skipped, weights = _targets(x, target, weight, ignored)
+    shares = weights * widened(gradient) / total if reduction == _MEAN else weights * widened(gradient)
+    result = x.new_empty(x.shape) if grad_input is None else grad_input.resize_(x.shape)
+    return result.zero_().scatter_(
+        dim, classes, shares.neg_().masked_fill_(skipped, 0).unsqueeze(dim).to(x.dtype)
+    )
+
+
+@composes("_fused_rms_norm")
+def _rms_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None, epsilon: float | None
+) -> tuple[Tensor, Tensor]:
+    require(x.is_floating_point() and shape and x.shape[-len(shape) :] == tuple(shape))
+    wide = widened(x)
+    mean_square = wide.square().mean(tuple(range(-len(shape), 0)), True)
+    rstd = mean_square.add_(torch.finfo(wide.dtype).eps if epsilon is None else epsilon).rsqrt_()
+    return (wide * rstd if weight is None else wide * rstd * weight).to(x.dtype), rstd
+
+
+@composes("native_dropout")
+def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    require(0 <= p <= 1)
+    if train is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    require(x.is_floating_point())
+    keep = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - p)
+    return x * keep * (1 / (1 - p) if p < 1 else 0), keep
+
+
+@composes("native_dropout_backward")
+def _dropout_backward(gradient: Tensor, keep: Tensor, scale: float) -> Tensor:
+    return gradient * keep * scale
+
+
+# torch's recurrent layers call these four on any GPU, and has no CPU kernel for them. The workspace
+# holds what the backward pass needs.
+
+
+def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+@composes("_thnn_fused_lstm_cell")
+def _lstm_cell(
+    from_input: Tensor, from_hidden: Tensor, cell: Tensor, input_bias: Any = None, hidden_bias: Any = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    enter, keep, candidate, emit = (
+        _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
+    ).chunk(4, 1)
+    gates = enter, keep, candidate, emit = enter.sigmoid(), keep.sigmoid(), candidate.tanh(), emit.sigmoid()
+    new_cell = keep * cell + enter * candidate
+    return emit * new_cell.tanh(), new_cell, torch.cat(gates, 1)
+
+
+@composes("_thnn_fused_lstm_cell_backward_impl")
+def _lstm_cell_backward(
+    d_hidden: Tensor | None,
+    d_new_cell: Tensor | None,
+    cell: Tensor,
+    new_cell: Tensor,
+    workspace: Tensor,
+    has_bias: bool,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    aten = torch.ops.aten
+    enter, keep, candidate, emit = workspace.chunk(4, 1)
+    d_hidden = torch.zeros_like(cell) if d_hidden is None else d_hidden
+    squashed = new_cell.tanh()
+    d_cell = _biased(aten.tanh_backward(d_hidden * emit, squashed), d_new_cell)
+    parts = (
+        aten.sigmoid_backward(d_cell * candidate, enter),
+        aten.sigmoid_backward(d_cell * cell, keep),
+        aten.tanh_backward(d_cell * enter, candidate),
+        aten.sigmoid_backward(d_hidden * squashed, emit),
+    )
+    d_gates = torch.cat(parts, 1)
+    return d_gates, d_cell * keep, d_gates.sum(0) if has_bias else None
+
+
+@composes("_thnn_fused_gru_cell")
+def _gru_cell(
+    from_input: Tensor, from_hidden: Tensor, hidden: Tensor, input_bias: Any = None, hidden_bias: Any = None
+) -> tuple[Tensor, Tensor]:
+    inputs, hiddens = (
+        _biased(from_input, input_bias).chunk(3, 1),
+        _biased(from_hidden, hidden_bias).chunk(3, 1),
+    )
+    reset, keep = (inputs[0] + hiddens[0]).sigmoid(), (inputs[1] + hiddens[1]).sigmoid()
+    candidate = (inputs[2] + reset * hiddens[2]).tanh()
+    return candidate + keep * (hidden - candidate), torch.cat((reset, keep, candidate, hidden, hiddens[2]), 1)
+
+
+@composes("_thnn_fused_gru_cell_backward")
+def _gru_cell_backward(gradient: Tensor, workspace: Tensor, has_bias: bool) -> tuple[Tensor | None, ...]:
+    aten = torch.ops.aten
+    reset, keep, candidate, hidden, proposed = workspace.chunk(5, 1)
+    d_candidate = aten.tanh_backward(gradient * (1 - keep), candidate)
+    d_reset = aten.sigmoid_backward(d_candidate * proposed, reset)
+    d_keep = aten.sigmoid_backward(gradient * (hidden - candidate), keep)
+    d_input, d_hidden = (
+        torch.cat((d_reset, d_keep, d_candidate), 1),
+        torch.cat((d_reset, d_keep, d_candidate * reset), 1),
+    )
+    biases = (d_input.sum(0), d_hidden.sum(0)) if has_bias else (None, None)
+    return d_input, d_hidden, gradient * keep, *biases

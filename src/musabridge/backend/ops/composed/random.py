@@ -1,0 +1,60 @@
+"""Distributions, from muRAND's uniform, normal and integer draws."""
+
+import torch
+from torch import Generator, Tensor
+
+from musabridge.backend.ops.composed.elementwise import widened
+from musabridge.backend.ops.composed.registry import composes, require
+
+
+def _uniform(like: Tensor, generator: Generator | None) -> Tensor:
+    return like.new_empty(like.shape, dtype=torch.promote_types(like.dtype, torch.float32)).uniform_(
+        generator=generator
+    )
+
+
+@composes("bernoulli_.float", "bernoulli_.Tensor")
+def _bernoulli(x: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    require(p.is_floating_point() if isinstance(p, Tensor) else 0 <= p <= 1)
+    return x.copy_(_uniform(x, generator) < p)
+
+
+@composes("bernoulli.out")
+def _bernoulli_into(p: Tensor, *, generator: Generator | None = None, out: Tensor) -> Tensor:
+    return _bernoulli(out.resize_(p.shape), p, generator=generator)
+
+
+@composes("exponential_")
+def _exponential(x: Tensor, rate: float = 1, *, generator: Generator | None = None) -> Tensor:
+    require(x.is_floating_point() and rate > 0)
+    # Never 0, since samplers divide by it.
+    return x.copy_(_uniform(x, generator).neg_().log1p_().div_(-rate).clamp_(min=torch.finfo(x.dtype).tiny))
+
+
+@composes("randperm.generator_out")
+def _randperm(count: int, *, generator: Generator | None, out: Tensor) -> Tensor:
+    require(count >= 0 and out.dtype == torch.int64)
+    return out.resize_(count).copy_(out.new_empty(count).random_(generator=generator).argsort())
+
+
+@composes("multinomial")
+def _multinomial(
+    weights: Tensor, count: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    require(weights.is_floating_point() and weights.dim() in (1, 2) and 0 < count <= weights.size(-1))
+    require(count == 1 or not replacement)
+    # This makes the host wait, but there is no assertion on the device to catch NaN logits with.
+    require((weights.isfinite() & (weights >= 0)).all() & (weights.amax(-1) > 0).all())
+    # The winners of a race between exponential clocks are a sample without replacement.
+    wide = widened(weights)
+    return (wide / torch.empty_like(wide).exponential_(generator=generator)).topk(count).indices
+
+
+@composes("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
+def _normal(
+    mean: Tensor | float, deviation: Tensor | float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    tensors = [each for each in (mean, deviation) if isinstance(each, Tensor)]
+    require(all(each.is_floating_point() for each in tensors) and torch.as_tensor(deviation >= 0).all())
+    noise = tensors[0].new_empty(torch.broadcast_tensors(*tensors)[0].shape).normal_(generator=generator)
+    return noise.mul_(deviation).add_(mean)
