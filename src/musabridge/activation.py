@@ -83,9 +83,10 @@ def activate_from_entry_point() -> None:
 
 def native_parts(provider: Provider) -> list[native.Part]:
     """All that must be compiled for this provider, in the order of linking."""
-    from musabridge import redirect, workarounds
+    from musabridge.redirect import compiled
+    from musabridge.workarounds import isfinite
 
-    parts = [redirect.PART, workarounds.PART]
+    parts = [compiled.PART, isfinite.PART]
     if not provider.is_ours:
         return parts
 
@@ -100,7 +101,7 @@ def native_parts(provider: Provider) -> list[native.Part]:
 def _bring_up(provider: Provider) -> None:
     import torch
 
-    from musabridge import redirect
+    from musabridge.redirect import compiled, visible_devices
 
     owner = torch._C._get_privateuse1_backend_name()
     if owner != "privateuseone" and (provider.is_ours or owner != "musa"):
@@ -110,14 +111,14 @@ def _bring_up(provider: Provider) -> None:
         )
     parts = native_parts(provider)
     native.ensure_built(*parts)
-    redirect.visible_devices.reconcile()  # Before anything can read the mask.
+    visible_devices.reconcile()  # Before anything can read the mask.
     if provider.kind == "torch_musa":
         _import_torch_musa()
     elif provider.is_ours:
         from musabridge import backend, emulator
 
-        if provider.emulator:
-            redirect.native.share_cuda_with(emulator.load(provider.emulator))
+        if provider.emulator and (is_computing := emulator.load(provider.emulator)):
+            compiled.extension().share_cuda_with(is_computing)
         backend.register(parts[-1])
 
 

@@ -97,7 +97,9 @@ class PatchSet:
         for name in disabled:
             if name not in self.states:
                 known = ", ".join(self.states)
-                raise MusabridgeError(f"There is no patch named {name!r} to disable.", f"Choose from: {known}.")
+                raise MusabridgeError(
+                    f"There is no patch named {name!r} to disable.", f"Choose from: {known}."
+                )
             self.states[name] = "disabled"
 
     def apply(self) -> None:

@@ -1,7 +1,11 @@
 """Decides who provides `torch.musa`. Needs no torch, so that commands can ask before they start."""
 
+import contextlib
+import importlib.metadata
 import importlib.util
+import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +13,7 @@ from packaging.version import Version
 
 from musabridge import settings
 from musabridge.errors import MusabridgeError
+from musabridge.patching import Journal
 from musabridge.sdk import Sdk, find_sdk
 
 EMULATORS = ("cpu", "nvidia")
@@ -35,9 +40,9 @@ class Provider:
         return "torch_musa" if self.kind == "torch_musa" else "the torch.musa that is already registered"
 
 
-def choose_provider(emulate: str | None) -> Provider | None:
+def choose_provider(emulate: str | None, default: str | None = None) -> Provider | None:
     """None means that this machine has no MUSA and that no emulator was asked for."""
-    emulate = emulate or settings.choice(settings.EMULATE, *EMULATORS, AUTO)
+    emulate = emulate or settings.choice(settings.EMULATE, *EMULATORS, AUTO) or default
     if emulate not in (None, AUTO, *EMULATORS):
         raise MusabridgeError(f"There is no emulator named {emulate!r}.", "Ask for 'cpu' or 'nvidia'.")
     has_torch_musa = "torch_musa" in sys.modules or importlib.util.find_spec("torch_musa") is not None
@@ -67,3 +72,24 @@ def check_torch_version(version: str) -> None:
             f"torch {version} is too old: musabridge needs 2.9 or newer.",
             "Upgrade torch (with torch_musa, upgrade the two together).",
         )
+
+
+def check_installed_torch() -> str:
+    """torch's version, found without the seconds that importing it takes."""
+    try:
+        version = importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        raise MusabridgeError("torch is not installed.", "Install torch 2.9 or newer.") from None
+    check_torch_version(version)
+    return version
+
+
+@contextlib.contextmanager
+def without_autoload() -> Iterator[None]:
+    """Lets torch be imported without any device plugin, this one included."""
+    journal = Journal()
+    journal.set_item(os.environ, settings.TORCH_AUTOLOAD, "0")
+    try:
+        yield
+    finally:
+        journal.undo()

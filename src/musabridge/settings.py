@@ -14,6 +14,7 @@ NO_FALLBACK = "MUSABRIDGE_NO_FALLBACK"
 REPORT = "MUSABRIDGE_REPORT"
 STRICT = "MUSABRIDGE_EMULATOR_STRICT"
 VIEW = "MUSABRIDGE_VIEW"
+TORCH_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 
 def flag(variable: str) -> bool:
@@ -29,3 +30,8 @@ def choice(variable: str, *allowed: str) -> str | None:
     if value is not None and value not in allowed:
         raise MusabridgeError(f"{variable}={value!r} is not known.", f"Use one of: {', '.join(allowed)}.")
     return value
+
+
+def activating(emulate: str) -> dict[str, str]:
+    """The variables under which `import torch` activates musabridge."""
+    return {ACTIVE: "1", EMULATE: emulate, TORCH_AUTOLOAD: "1"}

@@ -60,7 +60,9 @@ class _Build:
 
     def _compile_all(self, parts: Sequence[Part]) -> None:
         started = time.monotonic()
-        jobs = [(part, library, unit) for part in parts for library in part.libraries for unit in library.units]
+        jobs = [
+            (part, library, unit) for part in parts for library in part.libraries for unit in library.units
+        ]
         # Most files first, so that the cores finish together.
         jobs.sort(key=lambda job: -len(job[2]))
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
@@ -84,7 +86,11 @@ class _Build:
     def _link(self, part: Part, library: Library) -> None:
         folder = cache.location(part) / "lib"
         objects = [self._object(library, unit) for unit in library.units]
-        flags = [*(str(folder / name) for name in library.siblings), "-Wl,-rpath,$ORIGIN", *library.link_flags]
+        flags = [
+            *(str(folder / name) for name in library.siblings),
+            "-Wl,-rpath,$ORIGIN",
+            *library.link_flags,
+        ]
         output = self.scratch / library.filename
         compiler.run(self.compiler.link_command(objects, library.filename, flags), output, _log(part))
         output.replace(folder / library.filename)

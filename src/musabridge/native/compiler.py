@@ -77,7 +77,9 @@ def find_compiler() -> Compiler:
 @functools.cache
 def _identify(command: tuple[str, ...]) -> Compiler:
     try:
-        answer = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True, timeout=60)
+        answer = subprocess.run(
+            [*command, "--version"], capture_output=True, text=True, check=True, timeout=60
+        )
     except (OSError, subprocess.SubprocessError) as error:
         raise MusabridgeError(f"The C++ compiler {command[0]} does not run: {error}", _INSTALL) from None
     return Compiler(command, answer.stdout.partition("\n")[0])

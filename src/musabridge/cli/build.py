@@ -1,0 +1,25 @@
+"""Compile musabridge's native parts ahead of time, for example while making an image.
+
+Builds what `musabridge run` would build on this machine. No GPU is needed, and afterwards no compiler.
+"""
+
+import argparse
+
+from musabridge.provider import AUTO, EMULATORS, check_installed_torch, choose_provider, without_autoload
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--emulate", choices=EMULATORS, help="build for this emulator")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from musabridge import activation, native
+
+    check_installed_torch()
+    provider = choose_provider(args.emulate, default=AUTO)
+    assert provider is not None
+    with without_autoload():  # An image is built where there is no driver for torch_musa to find.
+        parts = activation.native_parts(provider)
+    native.ensure_built(*parts)
+    print(f"Built for {provider}:", *(native.location(part) for part in parts), sep="\n  ")
+    return 0

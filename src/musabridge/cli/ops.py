@@ -1,0 +1,41 @@
+"""List the route that each ATen operator takes on musabridge's backend.
+
+  mudnn      a kernel that calls the vendor's library (muDNN, or muRAND for random numbers)
+  composed   made on the device from other operators, by torch or by musabridge
+  runtime    memory and views, which need only the runtime
+  fallback   copied to the host, run there and copied back
+  missing    has no kernel here, and none on the host
+
+A `mudnn` or `composed` operator still takes a later route for a dtype or argument that it lacks.
+"""
+
+import argparse
+import json
+
+from musabridge.errors import MusabridgeError
+from musabridge.provider import AUTO
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the list as JSON")
+
+
+def execute(args: argparse.Namespace) -> int:
+    import musabridge
+
+    musabridge.activate(AUTO)
+    if musabridge.status()["provider"] not in ("sdk", "emulator"):
+        raise MusabridgeError(
+            "Operators here are torch_musa's, not those of musabridge's backend.",
+            "See torch_musa's own list.",
+        )
+
+    from musabridge.backend.ops.routes import routes
+
+    operators = routes()
+    if args.json:
+        print(json.dumps({"operators": operators}, indent=2))
+    else:
+        for entry in operators:
+            print(f"{entry['name']:<64} {entry['route']:<9} {' '.join(entry.get('dtypes', ()))}".rstrip())
+    return 0

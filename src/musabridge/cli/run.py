@@ -1,0 +1,108 @@
+"""Run a CUDA program on MUSA, unchanged.
+
+    musabridge run train.py --epochs 3
+    musabridge run -m pytest tests
+    musabridge run torchrun --nproc-per-node 2 train.py
+
+The program takes this command's place, so its exit status and signals are its own. Every Python process
+that it starts is covered too. Where there is no MUSA installation, the GPUs are emulated on the CPU.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from musabridge import settings
+from musabridge.errors import MusabridgeError
+from musabridge.provider import AUTO, EMULATORS, check_installed_torch, choose_provider
+
+_SWITCHES = {
+    "--strict": (settings.STRICT, "on the CPU emulator, stop if host code uses device memory directly"),
+    "--report": (settings.REPORT, "at exit, print which operators fell back to the host and how often"),
+    "--no-fallback": (settings.NO_FALLBACK, "make an operator's fallback to the host an error"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "musabridge run [options] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+    parser.add_argument("--emulate", choices=EMULATORS, help="emulate MUSA on the CPU or on an NVIDIA GPU")
+    for option, (variable, summary) in _SWITCHES.items():
+        parser.add_argument(option, dest=variable, action="store_true", help=summary)
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    parser.add_argument(
+        "program", nargs=argparse.REMAINDER, help="a Python script or a command, and its arguments"
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    command = _command(args)
+    check_installed_torch()
+    plugins = {plugin.name for plugin in importlib.metadata.entry_points(group="torch.backends")}
+    if "musabridge" not in plugins:
+        raise _not_installed_for(sys.executable)
+
+    emulate = args.emulate or os.environ.get(settings.EMULATE) or AUTO
+    # Another plugin may turn out to provide torch.musa, which only shows once torch is imported.
+    if emulate != AUTO or plugins == {"musabridge"}:
+        provider = choose_provider(emulate)
+        emulate = (provider and provider.emulator) or AUTO
+    environment = {
+        **os.environ,
+        **{variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)},
+        **settings.activating(emulate),
+    }
+    try:
+        _restore_signals()
+        os.execve(command[0], command, environment)
+    except OSError as error:
+        raise MusabridgeError(
+            f"{command[0]} cannot be run: {error.strerror}.", "Check that it is a program."
+        ) from None
+
+
+def _command(args: argparse.Namespace) -> list[str]:
+    if args.module:
+        return [sys.executable, "-m", *args.module, *args.program]
+    words = args.program[1:] if args.program[:1] == ["--"] else args.program
+    if not words:
+        raise MusabridgeError("There is nothing to run.", "Give a script, `-m MODULE` or a command.")
+    name, *arguments = words
+    # This environment's programs come first, since only they have musabridge, activated or not.
+    search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    program = None if name.endswith(".py") else shutil.which(name, path=search_path)
+    if program:
+        _check_interpreter(program)
+        return [program, *arguments]
+    if Path(name).exists():
+        return [sys.executable, *words]
+    raise MusabridgeError(
+        f"{name} is neither a file nor a command.", "Check its spelling and the current folder."
+    )
+
+
+def _check_interpreter(program: str) -> None:
+    """A Python that lacks musabridge would run the program on the CPU without a word."""
+    path = Path(program).absolute()
+    if re.fullmatch(r"python[\d.]*", path.name) and path.parent != Path(sys.executable).parent:
+        probe = "import importlib.metadata as metadata; metadata.version('musabridge')"
+        if subprocess.run([program, "-c", probe], capture_output=True).returncode:
+            raise _not_installed_for(program)
+
+
+def _not_installed_for(python: str) -> MusabridgeError:
+    return MusabridgeError(
+        f"musabridge is not installed for {python}, so torch would not load it.", "Install it there with pip."
+    )
+
+
+def _restore_signals() -> None:
+    """Python ignores these, and a program would inherit that."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)

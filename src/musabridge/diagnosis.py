@@ -1,0 +1,107 @@
+"""Examines the installation for `musabridge doctor`. One fault does not hide the others."""
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from musabridge import activation, native, settings
+from musabridge.errors import MusabridgeError
+from musabridge.native import cache, compiler
+from musabridge.provider import AUTO, Provider, check_installed_torch, choose_provider, without_autoload
+from musabridge.sdk import find_sdk
+
+Result = TypeVar("Result")
+
+# In another process, which a broken driver may crash or hang.
+_PROBE = """
+import json, torch
+torch.musa.current_device()
+cards = [torch.musa.get_device_properties(index) for index in range(torch.musa.device_count())]
+print(json.dumps([
+    {"name": card.name, "capability": f"{card.major}.{card.minor}", "memory_mib": card.total_memory >> 20}
+    for card in cards
+]))
+"""
+_PROBE_SECONDS = 120
+
+
+def diagnose(emulate: str | None) -> dict[str, Any]:
+    problems: list[dict[str, str]] = []
+
+    def attempt(check: Callable[[], Result]) -> Result | None:
+        try:
+            return check()
+        except MusabridgeError as error:
+            if (problem := {"cause": error.cause, "remedy": error.remedy}) not in problems:
+                problems.append(problem)
+            return None
+
+    torch_version = attempt(check_installed_torch)
+    sdk = attempt(find_sdk)
+    provider = attempt(lambda: choose_provider(emulate, default=AUTO))
+    parts = attempt(lambda: _parts(provider)) if provider and torch_version else None
+    built = bool(parts and attempt(lambda: all(map(native.is_built, parts))))
+    if not built:
+        for check in (compiler.find_compiler, compiler.check_python_headers, cache.check_writable):
+            attempt(check)
+    devices = attempt(lambda: _devices(provider)) if provider and built else None
+    return {
+        "python": platform.python_version(),
+        "torch": torch_version or _version("torch"),
+        "torch_musa": _version("torch_musa")
+        or (importlib.util.find_spec("torch_musa") and "unknown version"),
+        "sdk": sdk and str(sdk.root),
+        "compiler": _compiler_version(),
+        "cache": {"path": str(cache.cache_root()), "built": built},
+        "provider": provider and str(provider),
+        "devices": devices if built else "unknown until `musabridge build` has run",
+        "problems": problems,
+    }
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _compiler_version() -> str | None:
+    try:
+        return compiler.find_compiler().version
+    except MusabridgeError:
+        return None
+
+
+def _parts(provider: Provider) -> list[native.Part]:
+    try:
+        with without_autoload():
+            return activation.native_parts(provider)
+    except (ImportError, OSError) as error:
+        raise MusabridgeError(f"torch does not import: {error}", "Reinstall torch.") from None
+
+
+def _devices(provider: Provider) -> Any:
+    environment = {**os.environ, **settings.activating(provider.emulator or AUTO)}
+    remedy = "Check the driver (`mthreads-gmi`), CUDA_VISIBLE_DEVICES and MUSA_VISIBLE_DEVICES."
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", _PROBE],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=_PROBE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise MusabridgeError(f"The GPUs did not answer within {_PROBE_SECONDS} s.", remedy) from None
+    if done.returncode == 0:
+        return json.loads(done.stdout.splitlines()[-1])
+    message, _, own_remedy = done.stderr.partition("\n  Remedy: ")
+    cause = (message.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+    raise MusabridgeError(f"No GPU can be used: {cause}", own_remedy.strip() or remedy)

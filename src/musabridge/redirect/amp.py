@@ -1,0 +1,36 @@
+"""Mixed precision. torch keeps autocast's state for each device type, so `cuda` must become `musa`."""
+
+import torch
+
+from musabridge.patching import Journal, patch
+from musabridge.redirect.compiled import extension
+from musabridge.redirect.forwarding import translating
+
+# Each with the number of arguments at which it means CUDA without saying so, or -1.
+_STATE_FUNCTIONS = {
+    "is_autocast_enabled": 0,
+    "set_autocast_enabled": 1,
+    "get_autocast_dtype": -1,
+    "set_autocast_dtype": -1,
+}
+
+
+@patch("autocast")
+def _autocast(journal: Journal) -> None:
+    for name, implicit in _STATE_FUNCTIONS.items():
+        journal.replace(torch, name, extension().with_device_type_redirected(getattr(torch, name), implicit))
+    journal.replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("musa"))
+    journal.replace(torch, "set_autocast_gpu_dtype", lambda dtype: torch.set_autocast_dtype("musa", dtype))
+    journal.wrap(torch.amp.autocast_mode.autocast, "__init__", translating)
+    journal.wrap(torch.amp, "custom_fwd", translating)
+
+
+@patch("GradScaler")
+def _grad_scaler(journal: Journal) -> None:
+    journal.wrap(
+        torch.amp.grad_scaler.GradScaler,
+        "__init__",
+        lambda original, self, device="cuda", *args, **kwargs: translating(
+            original, self, device, *args, **kwargs
+        ),
+    )

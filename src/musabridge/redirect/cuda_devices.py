@@ -1,0 +1,94 @@
+"""`torch.cuda`: whether there is a GPU, which one is current, and what it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from musabridge.architectures import architecture_for, cuda_capability, cuda_version
+from musabridge.patching import Journal, patch
+from musabridge.redirect.forwarding import as_musa, forward, musa, provide
+from musabridge.redirect.views import caller_sees_cuda
+from musabridge.redirect.visible_devices import note_devices_counted
+
+
+class _CudaDeviceProperties:
+    """The provider's properties, with the capability on CUDA's scale."""
+
+    def __init__(self, native: Any) -> None:
+        self._native = native
+        architecture = architecture_for((native.major, native.minor))
+        self.major, self.minor = cuda_capability(architecture)
+        self.warp_size = getattr(native, "warp_size", architecture.warp_size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_native"), name)
+
+    def __repr__(self) -> str:
+        shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+
+def _properties(device: Any, as_cuda: bool) -> Any:
+    native = musa().get_device_properties(torch.cuda._get_device_index(device, optional=True))
+    return _CudaDeviceProperties(native) if as_cuda else native
+
+
+@patch("cuda.availability")
+def _availability(journal: Journal) -> None:
+    def device_count() -> int:
+        note_devices_counted()
+        return int(musa().device_count())
+
+    provide(journal, "device_count", device_count)
+    provide(journal, "is_available", lambda: caller_sees_cuda() and device_count() > 0)
+    journal.replace(torch.backends.cuda, "is_built", lambda: True)
+    # One frame further up, because the attribute's descriptor is in between.
+    journal.compute(
+        torch.version, "cuda", lambda _: "{}.{}".format(*cuda_version()) if caller_sees_cuda(2) else None
+    )
+
+
+@patch("cuda.initialization")
+def _initialization(journal: Journal) -> None:
+    forward(journal, "_lazy_call", "_is_in_bad_fork", "is_initialized")
+    # torch calls this before every first use of `cuda`, and a provider need not have one.
+    provide(journal, "_lazy_init", lambda: getattr(musa(), "_lazy_init", lambda: None)())
+    journal.compute(torch.cuda, "_initialized", lambda _: musa().is_initialized())
+
+
+@patch("cuda.device")
+def _device(journal: Journal) -> None:
+    # torch's own `device` and `device_of` classes work through the last two of these.
+    forward(journal, "current_device", "set_device", "synchronize", "can_device_access_peer", "ipc_collect")
+    forward(journal, "_exchange_device", "_maybe_exchange_device")
+    original: Callable[..., int] = torch.cuda._get_device_index
+
+    def get_device_index(device: Any, optional: bool = False, allow_cpu: bool = False) -> int:
+        if isinstance(device, str | torch.device) and (named := torch.device(as_musa(device))).type == "musa":
+            device = named.index
+        return (
+            int(musa().current_device())
+            if device is None and optional
+            else original(device, optional, allow_cpu)
+        )
+
+    provide(journal, "_get_device_index", get_device_index)
+
+
+@patch("cuda.properties")
+def _device_properties(journal: Journal) -> None:
+    def get_device_capability(device: Any = None) -> tuple[int, int]:
+        properties = _properties(device, caller_sees_cuda())
+        return properties.major, properties.minor
+
+    def get_arch_list() -> list[str]:
+        if not caller_sees_cuda():
+            return list(musa().get_arch_list())
+        cards = [_properties(index, as_cuda=True) for index in range(musa().device_count())]
+        return sorted({f"sm_{card.major}{card.minor}" for card in cards})
+
+    forward(journal, "get_device_name", "is_bf16_supported", "is_tf32_supported")
+    provide(journal, "get_device_properties", lambda device=None: _properties(device, caller_sees_cuda()))
+    provide(journal, "get_device_capability", get_device_capability)
+    provide(journal, "get_arch_list", get_arch_list)

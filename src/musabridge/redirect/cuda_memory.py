@@ -1,0 +1,66 @@
+"""`torch.cuda.memory`."""
+
+from typing import Any
+
+import torch
+
+from musabridge.patching import Journal, patch
+from musabridge.redirect.forwarding import forward, musa, provide
+
+_FORWARDED = (
+    "change_current_allocator", "empty_cache", "get_allocator_backend", "max_memory_allocated",
+    "max_memory_reserved", "mem_get_info", "memory_allocated", "memory_reserved", "memory_snapshot",
+    "memory_stats", "memory_stats_as_nested_dict", "memory_summary", "reset_accumulated_memory_stats",
+    "reset_peak_memory_stats", "use_mem_pool",
+)  # fmt: skip
+
+
+def _index(device: Any) -> int:
+    return torch.cuda._get_device_index(device, optional=True)
+
+
+@patch("cuda.memory")
+def _memory(journal: Journal) -> None:
+    forward(journal, *_FORWARDED)
+    for name in ("_record_memory_history", "_dump_snapshot"):
+        journal.wrap(
+            torch.cuda.memory,
+            name,
+            lambda own, *args, **kwargs: getattr(musa(), own.__name__)(*args, **kwargs),
+        )
+
+    fractions: dict[int, float] = {}  # torch_musa can set one, but not tell it.
+
+    def set_fraction(fraction: float, device: Any = None) -> None:
+        musa().set_per_process_memory_fraction(fraction, _index(device))
+        fractions[_index(device)] = fraction
+
+    provide(journal, "set_per_process_memory_fraction", set_fraction)
+    provide(
+        journal, "get_per_process_memory_fraction", lambda device=None: fractions.get(_index(device), 1.0)
+    )
+
+
+@patch("cuda.raw_memory")
+def _raw_memory(journal: Journal) -> None:
+    owners: dict[int, torch.Tensor] = {}
+
+    def allocate(size: int, device: Any = None, stream: Any = None) -> int:
+        index = _index(device)
+        with musa().stream(musa().ExternalStream(stream, index) if isinstance(stream, int) else stream):
+            owner = torch.empty(size, dtype=torch.uint8, device=torch.device("musa", index))
+        owners[owner.data_ptr()] = owner
+        return owner.data_ptr()
+
+    def delete(mem_ptr: int) -> None:
+        if owners.pop(mem_ptr, None) is None:
+            raise RuntimeError(f"invalid device pointer: {mem_ptr:#x}")
+
+    provide(journal, "caching_allocator_alloc", allocate)
+    provide(journal, "caching_allocator_delete", delete)
+
+
+@patch("cuda.allocators")
+def _allocators(journal: Journal) -> None:
+    provide(journal, "MemPool", musa().MemPool)
+    provide(journal, "CUDAPluggableAllocator", musa().MUSAPluggableAllocator)

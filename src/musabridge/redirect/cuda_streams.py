@@ -1,0 +1,49 @@
+"""`torch.cuda`'s streams, events and graphs. They are the provider's own, with CUDA's names added."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from musabridge.patching import Journal, patch
+from musabridge.redirect.forwarding import as_musa, forward, musa, provide
+
+
+def _new_event(original: Callable[..., Any], *args: Any, external: bool = False, **kwargs: Any) -> Any:
+    if external:
+        raise NotImplementedError("MUSA has no external events; record the event outside the graph instead.")
+    return original(*args, **kwargs)
+
+
+@patch("cuda.streams")
+def _streams(journal: Journal) -> None:
+    # torch's own `stream` and `StreamContext` work through these.
+    forward(journal, "current_stream", "default_stream", "set_stream", "_set_stream_by_id", "_sleep")
+    provide(journal, "Stream", musa().Stream)
+    provide(journal, "ExternalStream", musa().ExternalStream)
+    provide(
+        journal,
+        "get_stream_from_external",
+        lambda data_ptr, device=None: musa().ExternalStream(data_ptr, as_musa(device)),
+    )
+    journal.add(musa().Stream, "cuda_stream", property(lambda stream: stream.musa_stream))
+    journal.add(torch._C, "_cuda_getCurrentRawStream", lambda index: musa().current_stream(index).musa_stream)
+
+
+@patch("cuda.events")
+def _events(journal: Journal) -> None:
+    provide(journal, "Event", musa().Event)
+    journal.wrap(musa().Event, "__new__", _new_event)
+    journal.add(musa().Event, "cuda_event", property(lambda event: event.musa_event))
+
+
+@patch("cuda.graphs")
+def _graphs(journal: Journal) -> None:
+    forward(journal, "is_current_stream_capturing", "graph_pool_handle", "make_graphed_callables")
+    provide(journal, "CUDAGraph", musa().MUSAGraph)
+
+    class graph(musa().graph):  # type: ignore[misc]
+        def __init__(self, cuda_graph: Any, *args: Any, **kwargs: Any) -> None:
+            super().__init__(cuda_graph, *args, **kwargs)
+
+    provide(journal, "graph", graph)

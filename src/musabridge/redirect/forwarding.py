@@ -1,0 +1,53 @@
+"""Forwarding from `torch.cuda` to the provider's `torch.musa`."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from musabridge.patching import Journal
+
+
+def musa() -> Any:
+    """The provider. Only names that torch_musa has may be used on it."""
+    return vars(torch)["musa"]
+
+
+def as_musa(argument: Any) -> Any:
+    """A device name or device with `cuda` changed to `musa`. Anything else is returned as it is."""
+    if isinstance(argument, str) and argument.partition(":")[0] == "cuda":
+        return "musa" + argument.removeprefix("cuda")
+    if isinstance(argument, torch.device) and argument.type == "cuda":  # Made before activation, or by C++.
+        return torch.device("musa", argument.index)
+    return argument
+
+
+def translating(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A wrapper for `Journal.wrap` that passes every argument through `as_musa`."""
+    return original(*map(as_musa, args), **{name: as_musa(value) for name, value in kwargs.items()})
+
+
+def provide(journal: Journal, name: str, value: Any) -> None:
+    """Replace a name of `torch.cuda`, there and in each of its submodules that has the same object."""
+    original = getattr(torch.cuda, name)
+    if isinstance(value, type(provide)) and callable(original) and not isinstance(original, type):
+        functools.update_wrapper(value, original, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+    for module_name in _MODULES:
+        module = sys.modules[module_name]
+        if vars(module).get(name) is original:
+            journal.replace(module, name, value)
+
+
+def forward(journal: Journal, *names: str) -> None:
+    """Send these functions to their namesakes, which are looked up when they are called."""
+    for name in names:
+        provide(journal, name, _forwarder(name))
+
+
+def _forwarder(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: translating(getattr(musa(), name), *args, **kwargs)
+
+
+_MODULES = [f"torch.cuda{suffix}" for suffix in ("", "._utils", ".graphs", ".memory", ".random", ".streams")]
