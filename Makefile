@@ -1,0 +1,52 @@
+# Every target sets up what it needs in .venv.
+VENV ?= .venv
+BIN = $(VENV)/bin
+PYTHON = $(BIN)/python
+READY = $(VENV)/.ready
+# The release that the tests are run against. musabridge itself takes any from 2.9 on.
+TORCH ?= torch==2.13.0
+NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
+
+.PHONY: demo test lint opinfo models bench gpu
+
+demo: $(VENV)/.installed
+	$(BIN)/musabridge run --report examples/train.py
+
+test: lint
+	$(BIN)/musabridge build --emulate cpu
+	$(PYTHON) -m pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+# Every OpInfo sample of every operator, against the CPU.
+opinfo: $(READY)
+	$(PYTHON) -m pytest -n 2 -m opinfo tests/ops
+
+# Unchanged transformers scripts. Downloads distilgpt2.
+models: $(READY)
+	$(PYTHON) -m pytest -m download tests
+
+bench: $(READY)
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(VENV)/rivals torchada
+	$(PYTHON) benchmarks/redirect.py --torchada $(VENV)/rivals
+	$(PYTHON) benchmarks/startup.py
+	$(PYTHON) benchmarks/operators.py
+
+# Everything that needs an NVIDIA GPU, with the Python that has a CUDA build of torch and musabridge.
+gpu:
+	scripts/check_on_nvidia.sh
+
+$(VENV)/.installed: pyproject.toml
+	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet '$(TORCH)' numpy --editable .
+	touch $@
+
+$(READY): $(VENV)/.installed
+	$(PYTHON) -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+-include extensions.mk
