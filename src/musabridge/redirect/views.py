@@ -18,7 +18,8 @@ AWARE_PACKAGES = (
 AWARE_OF_TORCH_MUSA = ("accelerate", "transformers")
 # Dynamo evaluates `device.type` and the like in these, on behalf of the code that it traces.
 _TRACER_MODULES = {
-    f"torch._dynamo.variables.{name}" for name in ("base", "builtin", "constant", "object_protocol", "torch")
+    f"torch._dynamo.variables.{name}"
+    for name in ("base", "builtin", "constant", "misc", "object_protocol", "torch")
 }
 
 

@@ -38,10 +38,11 @@ py::dict memory_stats(c10::DeviceIndex device) {
 #define ADD(name) result[#name] = to_python(stats.name);
   ADD(allocation)
   ADD(segment)
-  ADD(active) ADD(inactive_split) ADD(allocated_bytes) ADD(reserved_bytes) ADD(active_bytes)
-      ADD(inactive_split_bytes) ADD(requested_bytes) ADD(oversize_allocations) ADD(oversize_segments)
-          ADD(num_alloc_retries) ADD(num_ooms) ADD(num_sync_all_streams) ADD(num_device_alloc)
-              ADD(num_device_free) ADD(max_split_size)
+  ADD(active)
+  ADD(inactive_split) ADD(allocated_bytes) ADD(reserved_bytes) ADD(active_bytes) ADD(inactive_split_bytes)
+      ADD(requested_bytes) ADD(oversize_allocations) ADD(oversize_segments) ADD(num_alloc_retries)
+          ADD(num_ooms) ADD(num_sync_all_streams) ADD(num_device_alloc) ADD(num_device_free)
+              ADD(max_split_size)
 #undef ADD
                   return result;
 }
@@ -126,6 +127,10 @@ void bind_streams(py::module_& module) {
     std::pair<int, int> range;
     MUSABRIDGE_CHECK(musaDeviceGetStreamPriorityRange(&range.first, &range.second));
     return range;
+  });
+  module.def("elapsed_time", [](intptr_t start, intptr_t end) {
+    return c10::impl::getDeviceGuardImpl(kMusa)->elapsedTime(reinterpret_cast<void*>(start),
+                                                             reinterpret_cast<void*>(end), -1);
   });
   module.def("sleep", sleep, WithoutGil());
 }

@@ -35,6 +35,9 @@ class Stream(torch.Stream):
     def wait_event(self, event: torch.Event) -> None:
         event.wait(self)
 
+    def wait_stream(self, stream: torch.Stream) -> None:
+        self.wait_event(stream.record_event())
+
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = Event() if event is None else event
         event.record(self)
@@ -54,12 +57,22 @@ class ExternalStream(Stream):
 
 
 class Event(torch.Event):
+    _is_timed: bool
+
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> "Event":
-        return super().__new__(
+        event = super().__new__(
             cls, "musa", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
         )
+        event._is_timed = enable_timing
+        return event
+
+    def elapsed_time(self, end_event: "Event") -> float:  # type: ignore[override]
+        # torch's own refuses a subclass.
+        if not (self._is_timed and end_event._is_timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        return float(_C.elapsed_time(self.musa_event, end_event.musa_event))
 
     def record(self, stream: torch.Stream | None = None) -> None:
         super().record(current_stream() if stream is None else stream)

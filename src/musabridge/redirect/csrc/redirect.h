@@ -2,7 +2,6 @@
 #pragma once
 
 #include <c10/core/Device.h>
-#include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -13,7 +12,7 @@ namespace py = pybind11;
 constexpr c10::DeviceType kMusa = c10::DeviceType::PrivateUse1;
 
 // Every function that changes torch returns the way back.
-using Undo = std::function<void()>;
+using Undo = py::cpp_function;
 
 inline c10::Device redirected(c10::Device device) {
   return device.is_cuda() ? c10::Device(kMusa, device.index()) : device;

@@ -25,6 +25,17 @@ at::Tensor view_of(const c10::Storage& storage, const at::Tensor& layout, int64_
       .set_(storage, offset, layout.sizes(), layout.strides());
 }
 
+// Some results depend on the strides: `det` factorises the transpose of a contiguous matrix, and its
+// gradient asks the original whether it did.
+at::Tensor copied_with_strides(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided || tensor.is_non_overlapping_and_dense()) return tensor.cpu();
+  at::DimVector distinct(tensor.sizes());
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) distinct[dim] = tensor.stride(dim) ? distinct[dim] : 1;
+  const at::Tensor host = at::empty_strided(distinct, tensor.strides(), tensor.options().device(at::kCPU));
+  return host.copy_(tensor.as_strided(distinct, tensor.strides()))
+      .as_strided(tensor.sizes(), tensor.strides());
+}
+
 // The host's copies of the operands of one call.
 class Mirror {
  public:
@@ -43,7 +54,7 @@ class Mirror {
     at::Tensor& host = pairs_.at(tensor.unsafeGetTensorImpl()).host;
     if (host.defined()) return host;
     Shared* shared = tensor.has_storage() ? &storages_.at(tensor.storage().unsafeGetStorageImpl()) : nullptr;
-    if (!shared || !shared->written || shared->tensors == 1) return host = tensor.cpu();
+    if (!shared || !shared->written || shared->tensors == 1) return host = copied_with_strides(tensor);
     // Operands that alias a written one must alias on the host too, for its values and its overlap errors.
     if (!shared->host)
       shared->host = at::empty({0}, tensor.options().dtype(at::kByte)).set_(tensor.storage()).cpu().storage();

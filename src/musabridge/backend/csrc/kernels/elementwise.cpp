@@ -216,8 +216,9 @@ void where(Call& call, const Tensor& condition, const Tensor& if_true, const Ten
 
 Tensor predicate_result(const Tensor& out, const Tensor& x) {
   at::TensorIteratorConfig config;
+  config.check_all_same_dtype(false);
   if (!out.defined()) config.declare_static_dtype(at::kBool);
-  return config.check_all_same_dtype(false).add_output(out).add_const_input(x).build().output();
+  return config.add_output(out).add_const_input(x).build().output();
 }
 
 void fill_with(const Tensor& out, const Scalar& value) {

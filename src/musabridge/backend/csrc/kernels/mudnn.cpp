@@ -50,7 +50,8 @@ void check_mudnn(dnn::Status status, const char* call) {
   if (status == dnn::Status::name) throw VendorFailure{call, "muDNN status " #name};
   NAMED(INVALID_PARAMETER)
   NAMED(NOT_INITIALIZED)
-  NAMED(ALLOC_FAILED) NAMED(NOT_SUPPORTED) NAMED(INTERNAL_ERROR) NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
+  NAMED(ALLOC_FAILED)
+  NAMED(NOT_SUPPORTED) NAMED(INTERNAL_ERROR) NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
 #undef NAMED
       throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
 }

@@ -72,6 +72,29 @@ def _expm1(x: Tensor) -> Tensor:
     return ((wide / 2).tanh_() * wide.exp().add_(1)).to(floating_type(x))
 
 
+@composes("sinh")
+def _sinh(x: Tensor) -> Tensor:
+    half = widened(x) / 2  # Halved, so that nothing overflows before the result does.
+    return (half.tanh() * _cosh(half).square_().mul_(2)).to(floating_type(x))
+
+
+@composes("cosh")
+def _cosh(x: Tensor) -> Tensor:
+    root = widened(x).abs().div_(2).exp_()
+    return (root / 2 * root + 0.5 / root / root).to(floating_type(x))
+
+
+@composes("asin")
+def _asin(x: Tensor) -> Tensor:
+    wide = widened(x)
+    return (wide / ((1 - wide) * (1 + wide)).sqrt_()).atan_().to(floating_type(x))
+
+
+@composes("rsub.Tensor")
+def _rsub(x: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
+    return torch.sub(other, x, alpha=alpha)
+
+
 @composes("exp2")
 def _exp2(x: Tensor) -> Tensor:
     return torch.pow(2.0, widened(x)).to(floating_type(x))
@@ -160,6 +183,13 @@ def _arange(start: Any, end: Any, step: Any = 1, *, out: Tensor) -> Tensor:
     steps = out.new_ones(count, dtype=torch.int64).cumsum(0)
     values = steps.sub_(1) if whole else steps.sub_(1).double()
     return out.resize_(count).copy_(values.mul_(step).add_(start))
+
+
+@composes("linspace.out")
+def _linspace(start: float, end: float, count: int, *, out: Tensor) -> Tensor:
+    require(out.is_floating_point() and count > 1 and (out.numel() == 0 or out.shape == (count,)))
+    share = torch.arange(count, dtype=torch.float64, device=out.device).div_(count - 1)
+    return out.resize_(count).copy_((1 - share).mul_(start).add_(share, alpha=end))
 
 
 @composes("eye.m_out")

@@ -1,0 +1,51 @@
+"""Tests run in strict mode on the CPU emulator, or on the one that MUSABRIDGE_EMULATE names."""
+
+import os
+
+import pytest
+
+import musabridge
+
+
+@pytest.fixture(scope="session")
+def _backend():
+    import torch
+
+    os.environ.setdefault("MUSABRIDGE_EMULATOR_STRICT", "1")
+    musabridge.activate(os.environ.get("MUSABRIDGE_EMULATE", "cpu"))
+    musabridge.deactivate()
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def musa(_backend):
+    """The `musa` device, with the redirect on for this test alone."""
+    import torch
+
+    musabridge.activate()
+    torch.manual_seed(0)
+    yield torch.musa
+    musabridge.deactivate()
+
+
+@pytest.fixture
+def two_devices(musa):
+    if musa.device_count() < 2:
+        pytest.skip("this NVIDIA machine has one GPU")
+
+
+@pytest.fixture
+def no_fallback(musa):
+    from musabridge.backend import _C
+
+    _C.forbid_fallbacks(True)
+    yield
+    _C.forbid_fallbacks(False)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", [])
+    if samples := sum(
+        value for report in reports for name, value in report.user_properties if name == "samples"
+    ):
+        terminalreporter.write_line(f"{samples} OpInfo samples agree with the CPU")

@@ -1,0 +1,60 @@
+"""What shows only in a process of its own: faults, forks and exits."""
+
+import signal
+
+from support import cpu_emulator_only, run
+
+
+@cpu_emulator_only
+def test_strict_mode_stops_host_access_to_device_memory():
+    code = """
+        import ctypes, torch
+        x = torch.tensor([65], dtype=torch.uint8).cuda()
+        print(ctypes.string_at(x.data_ptr(), 1))
+    """
+    assert run(code).stdout == "b'A'\n"
+    assert "used device memory directly" in run(code, "--strict", status=-signal.SIGSEGV).stderr
+
+
+def test_launch_blocking_leaves_nothing_pending():
+    code = "import torch; torch.cuda._sleep(300_000_000); print(torch.cuda.current_stream().query())"
+    assert run(code, MUSA_LAUNCH_BLOCKING=1).stdout == "True\n"
+
+
+@cpu_emulator_only
+def test_exit_neither_crashes_nor_waits_with_work_queued():
+    code = """
+        import torch
+        x = torch.ones(1024, 1024, device="cuda")
+        for _ in range(2000):
+            y = x @ x
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**14)  # Most of a day.
+    """
+    assert run(code).stderr == ""
+
+
+def test_use_after_fork_is_an_error_and_data_loaders_still_work():
+    code = """
+        import os, torch
+        x = torch.ones(1, device="cuda")
+        print(sum(torch.utils.data.DataLoader(torch.ones(4), num_workers=2, pin_memory=True)).item(), flush=True)
+        if not os.fork():
+            torch.manual_seed(0)
+            x + 1
+        os.wait()
+    """
+    done = run(code)
+    assert done.stdout == "4.0\n" and "forked subprocess" in done.stderr and "'spawn'" in done.stderr
+
+
+def test_an_index_out_of_range_is_reported_not_ignored():
+    code = "import torch; print(torch.ones(2, 2).cuda()[torch.tensor([0]).cuda(), torch.tensor([2]).cuda()].tolist())"
+    done = run(code, status=None)
+    assert done.returncode and "assert" in done.stderr.lower() and "[1.0]" not in done.stdout
+
+
+@cpu_emulator_only
+def test_no_visible_gpu_is_an_error_not_a_run_on_the_cpu():
+    done = run("import torch; torch.ones(1, device='cuda')", CUDA_VISIBLE_DEVICES="", status=1)
+    assert "no MUSA-capable device" in done.stderr and "Remedy" in done.stderr

@@ -1,0 +1,105 @@
+import copy
+
+import models
+import pytest
+import torch
+from support import EMULATOR, cli, occupy_stream
+from torch import nn
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTM(4, 6, 2, bidirectional=True), nn.GRU(12, 5)
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0])[0].square().mean()
+
+
+MODELS = {
+    "gpt2": (lambda: models.Gpt2(100, 32, 4, 2), lambda: torch.randint(100, (2, 16))),
+    "llama": (models.LlamaBlock, lambda: torch.randn(2, 16, 64)),
+    "resnet18": (models.ResNet18, lambda: torch.randn(4, 3, 64, 64)),
+    "recurrent": (Recurrent, lambda: torch.randn(5, 3, 4)),
+}
+
+
+def step(model, x, **options):
+    # With the default epsilon, Adam's first step is the sign of each gradient, rounding noise included.
+    optimizer = torch.optim.AdamW(model.parameters(), eps=1e-3, **options)
+    loss = model(x)
+    loss.backward()
+    optimizer.step()
+    return loss, [each.grad for each in model.parameters()], model.state_dict()
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("name", MODELS)
+def test_a_training_step_matches_the_cpu(name):
+    model, x = (make() for make in MODELS[name])
+    actual = step(copy.deepcopy(model).cuda(), x.cuda())
+    torch.testing.assert_close(actual, step(model, x), check_device=False, rtol=1e-3, atol=2e-4)
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}, {"fused": True, "amsgrad": True}])
+def test_other_forms_of_adamw_match_the_cpu(options):
+    model, x = (make() for make in MODELS["llama"])
+    torch.testing.assert_close(
+        step(copy.deepcopy(model).cuda(), x.cuda(), **options), step(model, x, **options), check_device=False
+    )
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_a_mixed_precision_step_never_makes_the_host_wait():
+    model, x = (make().cuda() for make in MODELS["gpt2"])
+    with torch.autocast("cuda", torch.bfloat16):
+        expected = model(x).item()
+    step(copy.deepcopy(model), x)
+    occupy_stream(3)
+    earlier = torch.cuda.current_stream().record_event()
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = model(x)
+    loss.backward()
+    assert not earlier.query() and loss.item() == expected
+
+
+@pytest.mark.usefixtures("two_devices", "no_fallback")
+def test_a_model_on_the_second_device():
+    model, x = (make() for make in MODELS["gpt2"])
+    torch.testing.assert_close(
+        step(copy.deepcopy(model).cuda(1), x.cuda(1)),
+        step(model, x),
+        check_device=False,
+        rtol=1e-3,
+        atol=2e-4,
+    )
+
+
+SCRIPT = """
+import sys, torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+device = sys.argv[1]
+tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").to(device)
+inputs = tokenizer("The quick brown fox jumps over", return_tensors="pt").to(device)
+print(*model.generate(**inputs, max_new_tokens=20, do_sample=False)[0].tolist())
+optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
+for _ in range(3):
+    loss = model(**inputs, labels=inputs.input_ids).loss
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    print(loss.item())
+print(repr(loss.device))
+"""
+
+
+@pytest.mark.download
+def test_an_unchanged_transformers_script_gives_the_cpus_tokens_and_losses():
+    command = "run", "--emulate", EMULATOR, "--strict", "--no-fallback", "python", "-c", SCRIPT
+    (tokens, *losses, device), (cpu_tokens, *cpu_losses, _) = (
+        cli(*command, each).stdout.splitlines() for each in ("cuda", "cpu")
+    )
+    assert tokens == cpu_tokens and "musa" in device
+    assert list(map(float, losses)) == pytest.approx(list(map(float, cpu_losses)), rel=1e-4)

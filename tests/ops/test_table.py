@@ -1,0 +1,46 @@
+import json
+import sys
+
+import pytest
+import torch
+from support import EMULATOR, cli, execute
+
+from musabridge.backend.ops.generate import generate
+from musabridge.backend.ops.table import FLOATS, TABLE, row
+
+
+def test_generation_is_reproducible():
+    code = "from musabridge.backend.ops.generate import generate; print(generate(), end='')"
+    assert execute([sys.executable, "-c", code], PYTHONHASHSEED=1).stdout == generate()
+
+
+def test_one_row_gives_all_three_forms():
+    code = generate((row("sinh", "unary", "SINH", FLOATS),))
+    assert '{run_sinh, {"sinh", "sinh.out", "sinh_"}}' in code and "dnn::Unary::Mode::SINH" in code
+
+
+def test_a_row_that_the_installed_torch_lacks_is_left_out():
+    assert generate((*TABLE, row("not_in_torch", "unary", "ABS", FLOATS))) == generate()
+
+
+def test_the_listed_routes_are_the_ones_taken(musa):
+    from musabridge.backend import _C
+
+    listed = json.loads(cli("ops", "--json", MUSABRIDGE_EMULATE=EMULATOR).stdout)["operators"]
+    routes = {entry["name"]: entry["route"] for entry in listed}
+    assert {routes[each.operator] for each in TABLE} == {"mudnn"}
+    x = torch.ones(2, device="cuda")
+    for name, route in (
+        ("exp", "mudnn"),
+        ("expm1", "composed"),
+        ("clone", "composed"),
+        ("digamma", "fallback"),
+    ):
+        before = _C.fallback_counts()
+        getattr(torch, name)(x)
+        assert (routes[name], _C.fallback_counts() != before) == (route, route == "fallback")
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_expm1_keeps_its_digits_near_zero():
+    assert torch.tensor(1e-10, device="cuda").expm1().item() == pytest.approx(1e-10, rel=1e-6)

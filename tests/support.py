@@ -1,0 +1,48 @@
+"""Running musabridge as a user does, in another process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+EMULATOR = os.environ.get("MUSABRIDGE_EMULATE", "cpu")
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "musabridge"]
+_INHERITED = ("MUSABRIDGE_ACTIVE", "MUSABRIDGE_EMULATE", "MUSABRIDGE_EMULATOR_STRICT")
+
+cpu_emulator_only = pytest.mark.skipif(EMULATOR != "cpu", reason="needs the CPU emulator")
+
+
+def environment(**variables):
+    clean = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+    return {**clean, **{name: str(value) for name, value in variables.items()}}
+
+
+def execute(command, status=0, **variables):
+    done = subprocess.run(
+        list(map(str, command)), env=environment(**variables), capture_output=True, text=True
+    )
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def cli(*arguments, **options):
+    return execute([*COMMAND, *arguments], **options)
+
+
+def python(code, **options):
+    """Without `musabridge run`."""
+    return execute([sys.executable, "-c", textwrap.dedent(code)], **options)
+
+
+def run(code, *flags, **options):
+    return cli("run", "--emulate", EMULATOR, *flags, sys.executable, "-c", textwrap.dedent(code), **options)
+
+
+def occupy_stream(seconds=0.5):
+    import torch
+
+    torch.musa._sleep(int(seconds * 1.75e9))
