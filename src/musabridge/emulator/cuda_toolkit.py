@@ -7,6 +7,9 @@ from pathlib import Path
 
 from musabridge.errors import MusabridgeError
 
+# Carries the toolkit's place to child processes.
+TOOLKIT = "MUSABRIDGE_CUDA_TOOLKIT"
+
 
 @dataclass(frozen=True)
 class CudaFlags:
@@ -15,10 +18,13 @@ class CudaFlags:
 
 
 def cuda_home() -> Path:
-    nvcc = shutil.which("nvcc")
-    candidates = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parent.parent, "/usr/local/cuda"]
-    for candidate in filter(None, candidates):
-        if Path(candidate, "include", "cuda_runtime_api.h").is_file():
+    """NVIDIA's toolkit: never the stand-in, which has taken over CUDA_HOME and PATH in child processes."""
+    compilers = (shutil.which("nvcc", path=folder) for folder in os.get_exec_path())
+    on_path = [Path(nvcc).resolve().parent.parent for nvcc in compilers if nvcc]
+    for candidate in filter(
+        None, [os.environ.get(TOOLKIT), os.environ.get("CUDA_HOME"), *on_path, "/usr/local/cuda"]
+    ):
+        if Path(candidate, "include", "crt", "host_defines.h").is_file():
             return Path(candidate)
     raise MusabridgeError(
         "Emulating on an NVIDIA GPU needs the CUDA toolkit, and none was found.",
@@ -29,14 +35,15 @@ def cuda_home() -> Path:
 def cuda_flags() -> CudaFlags:
     import torch
 
-    if torch.version.cuda is None:
+    version = vars(torch.version)["cuda"]  # The attribute is redirected.
+    if version is None:
         raise MusabridgeError(
             f"Emulating on an NVIDIA GPU needs a CUDA build of torch, and {torch.__version__} is not one.",
             "Install a CUDA build, or use `--emulate cpu`.",
         )
     home = cuda_home()
     # By its versioned name, so that the copy which torch has already loaded serves us too.
-    cudart = f"libcudart.so.{torch.version.cuda.partition('.')[0]}"
+    cudart = f"libcudart.so.{version.partition('.')[0]}"
     return CudaFlags(
         ["-isystem", str(home / "include")], [f"-L{home / 'lib64'}", f"-L{home / 'lib'}", f"-l:{cudart}"]
     )

@@ -1,0 +1,180 @@
+"""Lays out the emulated SDK. On NVIDIA, its headers are the installed toolkit's under MUSA's names."""
+
+import importlib.util
+import json
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_OWN_HEADERS = Path(__file__).with_name("include")
+_RUNTIME_HEADER = Path(__file__).parents[1] / "include" / "musa_runtime_api.h"
+SETTINGS = "mcc.json"
+
+
+@dataclass(frozen=True)
+class Family:
+    """Headers that an extension may include, the files that hold their names, and how those names start."""
+
+    headers: str
+    sources: str
+    prefixes: str
+
+
+# Kept apart from the porter's rules, so that a slip in either one shows.
+_FAMILIES = {
+    "runtime": Family(
+        "cuda_fp16.h cuda_bf16.h cuda_fp8.h cuda_profiler_api.h cuda_pipeline.h cuda_occupancy.h cuComplex.h "
+        "cuda_device_runtime_api.h cuda_pipeline_primitives.h",
+        "cuda_runtime*.h *_types.h driver_functions.h channel_descriptor.h math_constants.h",
+        "cuda make_cuda CUDA_ CUDART_ __nv_ __NV_ nv_bfloat cuC cuFloat cuDouble make_cu __CUDA_FP __CUDA_BF",
+    ),
+    "driver": Family("cuda.h cudaTypedefs.h", "", "cu CU PFN_cu"),
+    "blas": Family("cublas_v2.h cublasLt.h", "cublas_api.h", "cublas CUBLAS"),
+    "rand": Family("curand.h curand_kernel.h", "curand_*.h", "curand CURAND"),
+    "fft": Family("cufft.h cufftXt.h", "", "cufft CUFFT"),
+    "sparse": Family("cusparse.h", "", "cusparse CUSPARSE"),
+    "solver": Family("cusolverDn.h", "cusolver_common.h", "cusolver CUSOLVER"),
+}
+_SPELLINGS = (
+    (r"cuda", "musa"),
+    (r"Cuda", "Musa"),
+    (r"CUDA", "MUSA"),
+    (r"^(make_|PFN_|)cu", r"\1mu"),
+    (r"^CU", "MU"),
+    (r"^(_*)nv_", r"\1mt_"),
+    (r"^__NV_", "__MT_"),
+    (r"^mublas_v2\.h", "mublas.h"),
+    (r"^murandStatePhilox4_32_10_t", "murand_state_philox4x32_10"),
+)
+# These answer as a MUSA card and SDK do. include/nvidia/musa_runtime_api.h declares them.
+_EMULATED = re.compile(
+    r"cuda(?:DeviceProp|GetDeviceProperties|DeviceGetAttribute|(?:Runtime|Driver)GetVersion"
+    r"|(?:Get|PeekAt)LastError)|CUDA(?:RT)?_VERSION"
+)
+_LIBRARIES = ("cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver")
+# Where a header declares a name, as opposed to using it or giving it to a parameter.
+_DECLARATION = re.compile(r"(?:#\s*define|struct|class|enum|\})\s+(\w+)|\b(\w+)\s*(?:\(|=\s*\d)|\b(\w+_t)\b")
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+# Headers that MUSA has under the same names.
+_KEPT = ("cub/**/*.cuh", "thrust/**/*.h", "cooperative_groups/*.h", "[!cn]*.h", "cooperative_groups.h")
+# What torch's headers ask any device compiler for.
+_ALWAYS_THERE = ("musa_fp16.h", "musa_bf16.h", "musa_fp8.h", "thrust/complex.h")
+
+
+def _musa(name: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def _put(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def _nvidia_folders(toolkit: Path, *names: str) -> list[Path]:
+    """The toolkit's, then those of the wheels that torch came with, which have the maths libraries."""
+    spec = importlib.util.find_spec("nvidia")
+    wheels = (spec and spec.submodule_search_locations) or ()
+    roots = [toolkit, *(each for wheel in wheels for each in sorted(Path(wheel).glob("cu*")))]
+    return [root / name for root in roots for name in names if (root / name).is_dir()]
+
+
+def write_headers(root: Path, toolkit: Path | None) -> None:
+    """Fill `root/include`, and `root/blank`, where mcc's checks find NVIDIA's headers emptied."""
+    include, blank = root / "include", root / "blank"
+    shutil.copytree(_OWN_HEADERS / "cpu", blank, copy_function=shutil.copyfile)
+    shutil.copyfile(_RUNTIME_HEADER, blank / _RUNTIME_HEADER.name)
+    if toolkit is None:
+        shutil.copytree(blank, include)
+    for name in _ALWAYS_THERE:
+        _put(blank / name, "")
+    cuda_names: set[str] = set()
+    if toolkit:
+        shutil.copytree(_OWN_HEADERS / "nvidia", include, copy_function=shutil.copyfile)
+        shutil.copyfile(_RUNTIME_HEADER, include / "emulated" / _RUNTIME_HEADER.name)
+        # One folder of links, so that a plain host compiler finds NVIDIA's headers without another -I.
+        nvidia = include / "nvidia"
+        nvidia.mkdir()
+        for folder in _nvidia_folders(toolkit, "include", "include/cccl"):
+            for entry in folder.iterdir():
+                if not (nvidia / entry.name).is_symlink():
+                    (nvidia / entry.name).symlink_to(entry)
+        for title, family in _FAMILIES.items():
+            cuda_names |= _write_family(root, title, family)
+        _write_templates(root)
+    settings = {"nvcc": toolkit and str(toolkit / "bin" / "nvcc"), "cuda_names": sorted(cuda_names)}
+    _put(root / SETTINGS, json.dumps(settings))
+
+
+def _write_family(root: Path, title: str, family: Family) -> set[str]:
+    """Returns the CUDA names that the family declares."""
+    include = root / "include"
+    patterns = (*family.headers.split(), *family.sources.split())
+    files = {path for each in patterns for path in (include / "nvidia").glob(each + "*")}
+    text = _COMMENT.sub(" ", "".join(path.read_text("latin-1") for path in sorted(files)))
+    words = set(re.findall(rf"\b(?:{'|'.join(family.prefixes.split())})\w+", text))
+    # By value where there is one, which a project's own `#define cudaX musaX` cannot undo.
+    values = dict(re.findall(r"#define\s+(cuda\w+)[ \t]+(0x\w+|\d+)\s*\n", text))
+    aliases = {_musa(word): values.get(word, word) for word in words if not _EMULATED.fullmatch(word)}
+    lines = (f"#undef {new}\n#define {new} {old}\n" for new, old in sorted(aliases.items()))
+    _put(include / "names" / f"{title}.h", "#pragma once\n" + "".join(lines))
+    for header in family.headers.split():
+        if (include / "nvidia" / header).is_file():
+            wrapped = ("musa_runtime_api.h", f"nvidia/{header}", f"names/{title}.h")
+            version = "#define MUSA_VERSION MUSART_VERSION\n" if header == "cuda.h" else ""
+            _put(include / _musa(header), "#pragma once\n" + _includes(wrapped) + version)
+            if not (root / "blank" / _musa(header)).exists():
+                _put(root / "blank" / _musa(header), "")
+    return words.intersection(name for found in _DECLARATION.findall(text) for name in found)
+
+
+def _write_templates(root: Path) -> None:
+    """libcu++ and thrust's CUDA system under their MUSA names, and blanks for all such headers."""
+    nvidia = root / "include" / "nvidia"
+    for name in _names(nvidia, ("cuda/*", "cuda/std/*", "thrust/system/cuda/*.h")):
+        renamed = name.replace("cuda/", "musa/")
+        _put(root / "include" / renamed, _includes([name]))
+        _put(root / "blank" / renamed, "")
+    # Projects choose their code by these two numbers, and the checks must see the same code.
+    version = re.search(r"define\s+THRUST_VERSION\s+(\d+)", (nvidia / "thrust/version.h").read_text())
+    for name in _names(nvidia, _KEPT):
+        library = name.partition("/")[0].upper()
+        numbered = version and library in ("CUB", "THRUST")
+        _put(
+            root / "blank" / name, f"#define {library}_VERSION {version[1]}\n" if version and numbered else ""
+        )
+
+
+def _names(folder: Path, patterns: Iterable[str]) -> Iterator[str]:
+    for path in (path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
+        yield path.relative_to(folder).as_posix()
+
+
+def _includes(headers: Iterable[str]) -> str:
+    return "".join(f"#include <{header}>\n" for header in headers)
+
+
+def write_libraries(root: Path, runtime: Path, toolkit: Path | None) -> list[Path]:
+    """Fill `root/lib` with names to link against, and return the folders needed at run time."""
+    folders = _nvidia_folders(toolkit, "lib64", "lib") if toolkit else []
+
+    def find(name: str) -> list[Path]:
+        return [path for folder in folders for path in sorted(folder.glob(f"lib{name}.so*"))][:1]
+
+    targets = {"musart": [runtime, *find("cudart")]} | {_musa(name): find(name) for name in _LIBRARIES}
+    if toolkit:
+        # The driver comes with the GPU; the toolkit may have a stub of it.
+        drivers = [*toolkit.glob("lib*/stubs/libcuda.so"), *Path("/usr/lib").glob("*/libcuda.so.1")]
+        _link_name(root / "lib" / "libmusa.so", drivers[:1])
+    for name, files in targets.items():
+        _link_name(root / "lib" / f"lib{name}.so", files)
+    return list(dict.fromkeys(path.parent for files in targets.values() for path in files))
+
+
+def _link_name(path: Path, libraries: list[Path]) -> None:
+    """A linker script, since one MUSA library may stand for two."""
+    if libraries:
+        _put(path, "INPUT({})\n".format(" ".join(f'"{library}"' for library in libraries)))
