@@ -1,8 +1,103 @@
-"""Connects the extension builder to the provider in use."""
+"""Connects the extension builder to the provider in use. Activation runs this, so the builder loads late."""
 
-from musabridge.patching import Patch
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from musabridge.errors import MusabridgeError
+from musabridge.native.cache import MARKER, cache_root
+from musabridge.patching import Journal, Patch
 from musabridge.provider import Provider
+from musabridge.sdk import find_sdk
+
+_PACKAGE = Path(__file__).parent
+_BUILDER = "torch.utils.cpp_extension"
 
 
 def patches(provider: Provider) -> list[Patch]:
-    return []
+    return [
+        Patch("nvcc", functools.partial(_patch_environment, provider), "torch"),
+        Patch("cpp_extension", functools.partial(_patch_builder, provider), _BUILDER),
+    ]
+
+
+def environment(provider: Provider) -> dict[str, str]:
+    """The variables that lead build tools to the nvcc stand-in. Needs no torch."""
+    home = cuda_home(provider)
+    others = [folder for folder in os.get_exec_path() if folder != str(home / "bin")]
+    variables = {"CUDA_HOME": str(home), "CUDA_PATH": str(home)}
+    variables["PATH"] = os.pathsep.join([str(home / "bin"), *others])
+    if provider.emulator == "nvidia":
+        from musabridge.emulator import cuda_toolkit
+
+        variables[cuda_toolkit.TOOLKIT] = str(cuda_toolkit.cuda_home())
+    return variables
+
+
+def cuda_home(provider: Provider) -> Path:
+    """The folder that stands in for CUDA's toolkit. It is filled on first use, without a compiler."""
+    source = _header_source(provider)
+    home = cache_root() / f"cuda-home-{_digest(provider, source)}"
+    if not (home / MARKER).is_file():
+        from musabridge.build import installation
+
+        installation.create(home, provider, source)
+    return home
+
+
+def _header_source(provider: Provider) -> Path | None:
+    """The MUSA SDK, or the NVIDIA toolkit that the emulator makes one of."""
+    if provider.emulator == "nvidia":
+        from musabridge.emulator import cuda_toolkit
+
+        return cuda_toolkit.cuda_home()
+    sdk = None if provider.emulator else provider.sdk or find_sdk()
+    return sdk.root if sdk else None
+
+
+def _digest(provider: Provider, source: Path | None) -> str:
+    """Of all that the home's contents depend on. Sizes and times stand for files, to keep it quick."""
+    folders = ("build", "port", "emulator/toolchain", "emulator/include", "backend/include")
+    files = [
+        os.path.join(parent, name)  # noqa: PTH118
+        for folder in folders
+        for parent, _, names in os.walk(_PACKAGE / folder)
+        for name in names
+        if not name.endswith(".pyc")
+    ]
+    specs = [
+        importlib.util.find_spec("torch"),
+        provider.kind == "torch_musa" and importlib.util.find_spec("torch_musa"),
+    ]
+    files += [spec.origin for spec in specs if spec and spec.origin]
+    files += [str(source / "include")] if source and (source / "include").is_dir() else []
+    stamps = [
+        (file, status.st_size, status.st_mtime_ns) for file in sorted(files) for status in [Path(file).stat()]
+    ]
+    facts = (
+        provider.kind,
+        provider.emulator,
+        source,
+        sys.prefix,
+        os.environ.get("MUSABRIDGE_CUDA_VERSION"),
+        stamps,
+    )
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _patch_environment(provider: Provider, journal: Journal) -> None:
+    try:
+        variables = environment(provider)
+    except MusabridgeError:
+        return  # A read-only cache must not stop a program that builds nothing. A build reports it.
+    for name, value in variables.items():
+        journal.set_item(os.environ, name, value)
+
+
+def _patch_builder(provider: Provider, journal: Journal) -> None:
+    from musabridge.build import torch_patches
+
+    torch_patches.apply(journal, sys.modules[_BUILDER], functools.partial(cuda_home, provider))

@@ -1,0 +1,182 @@
+"""Compiles one source: ports it, runs mcc or the host compiler on the port, and reports on the original."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from musabridge.build import depfile, flags
+from musabridge.build.command import Command
+from musabridge.build.scope import Scope, real
+from musabridge.build.shadow import Shadow
+from musabridge.build.toolchain import Toolchain
+from musabridge.errors import MusabridgeError
+from musabridge.port import INCLUDE_DIR
+from musabridge.port.names import translate_header
+
+_NATIVE_SUFFIXES = (".mu", ".muh")
+_SHOWN_FINDINGS = 10
+
+
+def run(words: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise MusabridgeError(
+            f"The compiler {words[0]} does not run: {error.strerror}.",
+            "Kernels need the MUSA SDK's mcc (set MUSA_HOME), and C++ needs g++ (or set CXX).",
+        ) from None
+
+
+def _is_nvidia_toolkit(folder: Path) -> bool:
+    """Its cub, thrust and driver_types.h would hide the SDK's."""
+    marks = ("crt/host_defines.h", "cub/cub.cuh") if folder.name == "cccl" else ("crt/host_defines.h",)
+    return any((folder / mark).is_file() for mark in marks) and not (folder / "stdio.h").is_file()
+
+
+class Compilation:
+    def __init__(self, command: Command, toolchain: Toolchain, source: Path, folder: Path) -> None:
+        """`folder` receives the ported sources, in place of whatever it holds."""
+        self.command, self.toolchain, self.source = command, toolchain, source.absolute()
+        self.is_device = command.is_device(source)
+        # Once it has run: the originals of every file that the compiler read.
+        self.prerequisites: list[Path] = []
+
+        torch = set(map(real, toolchain.torch_includes))
+        ours = [toolchain.home, str(INCLUDE_DIR), *toolchain.sdk_includes, *toolchain.provider_includes]
+        self._known = {*map(real, ours), *torch}
+        placed = self._known | {real(toolchain.forwarding_headers)}
+        self._uses_torch = any(real(each) in torch for _, each in command.search)
+        self._search = [
+            (option, each)
+            for option, each in command.search
+            if real(each) not in placed and each.is_dir() and not _is_nvidia_toolkit(each)
+        ]
+        self._scope = Scope([self.source.parent, *command.project_folders], self._known)
+
+        if folder.is_symlink():
+            folder.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        in_order = sorted(
+            self._search, key=lambda pair: ("-iquote", "-I", "-isystem", "-idirafter").index(pair[0])
+        )
+        self._shadow = Shadow(folder, [each for _, each in in_order], self._scope)
+
+    def run(self, *action: str) -> int:
+        """Run the compiler with `action`, such as `-c -o FILE`, and pass on its output and status."""
+        listing = self._shadow.root / ".dependencies"
+        ported = self._shadow.add(self.source, is_given=True)
+        if self.toolchain.stable_problem and self._shadow.includes_from("torch/csrc/stable/"):
+            raise MusabridgeError(
+                f"{self.source} uses torch's stable ABI, and musabridge's overlay does not fit: "
+                f"{self.toolchain.stable_problem}.",
+                "Install a released build of this torch, or 2.11 or newer, which needs no overlay.",
+            )
+        forced = [word for name in self.command.forced_includes for word in ("-include", self._forced(name))]
+        while True:
+            words = [*self._compiler(), *self._include_flags(), *forced, "-MD", "-MF", str(listing)]
+            done = run([*words, *action, *self._language(), str(ported)])
+            read = depfile.read(listing)
+            # A macro or a dependency may name a project header. The compiler then saw it unported.
+            missed = [path for path in read if self._is_unported(path)]
+            if not missed:
+                break
+            for path in missed:
+                self._shadow.add(path)
+            # Or ccache would answer as before: it does not notice a header that has come in front.
+            forced.append(f"-DMUSABRIDGE_RETRY_{len(forced)}")
+        self.prerequisites = [Path(os.path.normpath(real(path.parent) / path.name)) for path in read]
+        self.prerequisites = list(map(self._shadow.original, self.prerequisites))
+        sys.stdout.buffer.write(done.stdout)
+        sys.stderr.buffer.write(done.stderr.replace(os.fsencode(self._shadow.root) + b"/", b"/"))
+        sys.stderr.buffer.write(
+            os.fsencode("".join(f"{note}\n" for note in self._notes(done.returncode != 0)))
+        )
+        return done.returncode
+
+    def _compiler(self) -> list[str]:
+        command = self.command
+        words = [*command.flags, *([f"-std={command.standard}"] if command.standard else [])]
+        if self._uses_torch:
+            words = [*self.toolchain.provider_defines, *words]
+        if not self.is_device:
+            return [*command.host_compiler, *words]
+        words = [word for word in words if not flags.GCC_ONLY.fullmatch(word)]
+        if self.source.suffix in _NATIVE_SUFFIXES:
+            # torch's builder switches half's operators off; torch_musa's, which this file expects, does not.
+            words = [word for word in words if not word.startswith("-D__MUSA_NO_")]
+        mcc = shlex.split(os.environ.get("PYTORCH_MCC", "")) or [self.toolchain.mcc]
+        # nvcc optimises device code unless told otherwise, and Clang only when told to.
+        defaults = ["-O3", *([] if command.standard else ["-std=c++17"])]
+        return [*mcc, *defaults, *words, *command.device_flags]
+
+    def _language(self) -> list[str]:
+        language = "musa" if self.is_device else self.command.language
+        return ["-x", language] if language else []
+
+    def _forced(self, name: str) -> str:
+        for folder in (Path.cwd(), *(each for _, each in self._search)):
+            if (folder / name).is_file():
+                is_ours = self._scope.is_project(folder / name)
+                return str(self._shadow.add(folder / name) if is_ours else folder / name)
+        renamed = translate_header(name)
+        return renamed.target if renamed else name
+
+    def _include_flags(self) -> Iterator[str]:
+        toolchain, shadow = self.toolchain, self._shadow
+        pairs: list[tuple[str, Path | str]] = []
+        if self._uses_torch:
+            pairs += [
+                ("-isystem", each) for each in (*toolchain.provider_includes, *toolchain.torch_includes)
+            ]
+        originals = list(shadow.opaque_folders)
+        pairs += [("-idirafter", shadow.mirror_folder(folder)) for folder in originals]
+        for option, folder in self._search:
+            if self._scope.is_project(folder):
+                pairs.append((option, shadow.mirror_folder(folder)))
+                originals.append(folder)
+            else:
+                # A dependency's root may hold a folder of given sources.
+                twin = shadow.twin(real(folder))
+                pairs += [(option, each) for each in (twin, folder) if each.is_dir()]
+        pairs += [("-isystem", each) for each in (str(INCLUDE_DIR), *toolchain.sdk_includes)]
+        pairs += [("-idirafter", each) for each in (*originals, toolchain.forwarding_headers)]
+        for option, each in dict.fromkeys(pairs):
+            yield from (option, str(each))
+
+    def _is_unported(self, path: Path) -> bool:
+        folders = (*self._shadow.opaque_folders, *(folder for _, folder in self._search))
+        text = str(path)
+        return (
+            not text.startswith(f"{self._shadow.root}/")
+            and text.startswith(tuple(f"{folder}/" for folder in folders))
+            and self._scope.is_project(path)
+            and not self._shadow.has(path)
+        )
+
+    def _notes(self, failed: bool) -> Iterator[str]:
+        """The porter's errors matter only if the compiler failed: it may never have compiled those lines."""
+        read = set(map(str, self.prerequisites))
+        findings = [each for each in self._shadow.findings if each.path in read or not read]
+        for severity in ("error", "warning") if failed else ("warning",):
+            yield from [str(each) for each in findings if each.severity == severity][:_SHOWN_FINDINGS]
+        if self.is_device:
+            yield from self._unported_guards()
+
+    def _unported_guards(self) -> Iterator[str]:
+        """mcc does not define __CUDA_ARCH__, so a dependency's code under it vanishes without a word."""
+        known = tuple(f"{folder}/" for folder in self._known)
+        for path in self.prerequisites:
+            if str(path).startswith(known) or self._scope.is_project(path):
+                continue
+            data = path.read_bytes()
+            if (at := data.find(b"__CUDA_ARCH__")) >= 0 and b"__MUSA_ARCH__" not in data:
+                line = data.count(b"\n", 0, at) + 1
+                yield (
+                    f"{path}:{line}: warning: this dependency is not ported, and mcc does not define "
+                    "__CUDA_ARCH__\n  Remedy: If kernels use it, build with a copy from `musabridge port`."
+                )

@@ -1,0 +1,86 @@
+"""What becomes of nvcc's options and of CUDA's libraries. These tables also drive docs/extensions.md."""
+
+import re
+
+_FLUSH = "-fmusa-flush-denormals-to-zero"
+# nvcc's fast maths honours NaN, infinity, signed zeros and the order of sums. Clang's alone does not.
+_FAST_MATH = f"-ffast-math -fno-finite-math-only -fno-associative-math -fsigned-zeros {_FLUSH}"
+
+# Each key lists an option's spellings. Each value is mcc's words for it; none where it has no effect.
+SWITCHES = {
+    "--use_fast_math -use_fast_math --use-fast-math": _FAST_MATH,
+    "--generate-line-info -lineinfo": "-gline-tables-only",
+    "--device-debug -G": "-g",
+    "--expt-relaxed-constexpr -expt-relaxed-constexpr": "",
+    "--expt-extended-lambda -expt-extended-lambda --extended-lambda -extended-lambda": "",
+    "--forward-unknown-to-host-compiler -forward-unknown-to-host-compiler": "",
+    "--forward-unknown-to-host-linker -forward-unknown-to-host-linker": "",
+    "--forward-unknown-opts -forward-unknown-opts": "",
+    "--allow-unsupported-compiler -allow-unsupported-compiler": "",
+    "--Wno-deprecated-gpu-targets -Wno-deprecated-gpu-targets": "",
+    "--Wno-deprecated-declarations": "-Wno-deprecated-declarations",
+    "--Wext-lambda-captures-this -Wext-lambda-captures-this": "",
+    "--Wdefault-stream-launch -Wdefault-stream-launch": "",
+    "--extra-device-vectorization -extra-device-vectorization": "",
+    "--display-error-number -err-no --no-display-error-number -no-err-no": "",
+    "--resource-usage -res-usage --source-in-ptx -src-in-ptx": "",
+    "--keep -keep --save-temps -save-temps --verbose -v": "",
+    "--dlink-time-opt -dlto --no-compress -no-compress": "",
+    "--restrict -restrict --use-local-env -m64 --m64": "",
+    "--disable-warnings": "-w",
+}
+# The same for options that take a value, for which `{}` stands. A table maps particular values.
+SETTINGS: dict[str, str | dict[str, str]] = {
+    "--generate-code -gencode --gpu-architecture -arch --gpu-code -code": "",
+    "--ftz -ftz": {"true": _FLUSH, "false": ""},
+    "--fmad -fmad": {"true": "", "false": "-ffp-contract=off"},
+    "--maxrregcount -maxrregcount": "-mllvm -mtgpu-maxregcnt={}",
+    "--default-stream -default-stream": {
+        "legacy": "",
+        "null": "",
+        "per-thread": "-DMUSA_API_PER_THREAD_DEFAULT_STREAM",
+    },
+    "--prec-div -prec-div --prec-sqrt -prec-sqrt": "",
+    "--relocatable-device-code -rdc": "",
+    "--ptxas-options -Xptxas --nvlink-options -Xnvlink -Xfatbin --fatbin-options -Xcudafe -Xcicc": "",
+    "--threads -t --split-compile -split-compile --split-compile-extended": "",
+    "--diag-suppress -diag-suppress --diag-warn -diag-warn --diag-error -diag-error --Werror": "",
+    "--compress-mode -compress-mode --dopt -dopt --Ofast-compile -Ofc": "",
+    "--static-global-template-stub -static-global-template-stub": "",
+    "--device-entity-has-hidden-visibility -device-entity-has-hidden-visibility": "",
+    "--cudart -cudart --cudadevrt -cudadevrt --keep-dir -keep-dir --machine": "",
+    "--ftemplate-depth -ftemplate-depth": "-ftemplate-depth={}",
+    "--ftemplate-backtrace-limit -ftemplate-backtrace-limit": "-ftemplate-backtrace-limit={}",
+    "-mllvm": "-mllvm {}",
+    "-Xclang": "-Xclang {}",
+}
+# Options that ask for NVIDIA's own formats or for nvcc's inner steps.
+REFUSED = (
+    "--ptx -ptx --cubin -cubin --fatbin -fatbin --optix-ir -optix-ir --ltoir -ltoir --cuda -cuda "
+    "--dryrun -dryrun --run -run"
+)
+# nvcc hands these to g++; mcc is Clang, and fails on them.
+GCC_ONLY = re.compile(r"-f(?:no-gnu-unique|concepts\S*|abi-version=\d+|no-var-tracking\S*|coroutines)")
+
+LIBRARIES = {
+    "cudart": "musart",
+    "cuda": "musa",
+    "cublas": "mublas",
+    "cublasLt": "mublasLt",
+    "curand": "murand",
+    "cufft": "mufft",
+    "cusparse": "musparse",
+    "cusolver": "musolver",
+    "cudnn": "mudnn",
+    "nccl": "mccl",
+    "nvjpeg": "mtjpeg",
+}
+# Header-only on MUSA, or part of the runtime.
+_UNNEEDED_LIBRARIES = ("nvToolsExt", "cudadevrt", "culibos")
+TORCH_CUDA_LIBRARIES = ("c10_cuda", "torch_cuda", "torch_cuda_cu", "torch_cuda_cpp")
+
+
+def musa_library(name: str) -> str | None:
+    """What to link in place of `-lname`. None where nothing is needed."""
+    stem = re.sub(r"^:lib(\w+)\.(?:a|so[.\d]*)$", r"\1", name).removesuffix("_static")
+    return None if stem in _UNNEEDED_LIBRARIES else LIBRARIES.get(stem, name)

@@ -1,0 +1,163 @@
+"""The nvcc stand-in: takes nvcc's command line, and builds the same thing for MUSA."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from musabridge import settings
+from musabridge.architectures import cuda_version
+from musabridge.build import depfile
+from musabridge.build.command import Command, parse
+from musabridge.build.compilation import Compilation, run
+from musabridge.build.toolchain import Toolchain, named_architectures, names_architecture, offload_flags
+from musabridge.errors import MusabridgeError
+
+_HELP = "Usage: nvcc [options] <inputfile>\n\nPorts CUDA sources and compiles them for MUSA with mcc."
+
+
+def main(home: str, arguments: Sequence[str]) -> int:
+    try:
+        command = parse(arguments)
+        if command.mode in ("version", "help"):
+            print(_version() if command.mode == "version" else _HELP)
+            return 0
+        if not command.sources and (command.mode in ("compile", "preprocess") or not command.link):
+            raise MusabridgeError("No input files were given.", "Name a source or an object.")
+        with tempfile.TemporaryDirectory(prefix="musabridge-") as scratch:
+            _Invocation(command, _toolchain(Path(home), command), Path(scratch)).run()
+    except MusabridgeError as error:
+        print(f"nvcc (musabridge): error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(
+            f"nvcc (musabridge): error: {error}\n  Remedy: Build in a folder that you can write to.",
+            file=sys.stderr,
+        )
+        return 1
+    except subprocess.CalledProcessError as error:
+        return max(error.returncode, 1)
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _version() -> str:
+    """Build scripts read the word after `release`, or the one that starts with V."""
+    release = "{}.{}".format(*cuda_version())
+    return (
+        "nvcc: musabridge's stand-in for the Cuda compiler driver, over MUSA's mcc\n"
+        f"Cuda compilation tools, release {release}, V{release}.0\n"
+        f"Build cuda_{release}.r{release}/musabridge"
+    )
+
+
+def _toolchain(home: Path, command: Command) -> Toolchain:
+    """Only a process that has imported torch can prepare the toolchain or see the GPUs."""
+    toolchain = Toolchain.load(home)
+    needs_target = any(map(command.is_device, command.sources)) and not names_architecture(
+        [*command.flags, *command.device_flags]
+    )
+    targets = named_architectures() or (toolchain.architectures if toolchain else [])
+    # A Makefile may go on to link with the host compiler, against CUDA_HOME/lib64.
+    may_link = command.mode == "link" or settings.flag(settings.ACTIVE)
+    needs_libraries = may_link and not (toolchain and toolchain.can_link)
+    if toolchain is None or needs_libraries or (needs_target and not targets):
+        words = [str(home / "prepare"), *["--architectures"] * needs_target, *["--link"] * needs_libraries]
+        answer = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True)
+        toolchain, targets = Toolchain.load(home), answer.stdout.splitlines()[-1].split()
+        assert toolchain is not None
+    if needs_target:
+        command.device_flags += offload_flags(targets)
+    return toolchain
+
+
+@contextmanager
+def _staged(output: Path) -> Iterator[Path]:
+    """A file that becomes `output` once it is whole."""
+    if output.exists() and not output.is_file():  # Such as /dev/null.
+        yield output
+        return
+    partial = output.with_name(f".{output.name}.{os.getpid()}.partial")
+    if not os.access(output.parent, os.W_OK):
+        raise MusabridgeError(
+            f"{output} cannot be written: its folder is missing or read-only.", "Name another place with -o."
+        )
+    try:
+        yield partial
+        partial.replace(output)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _check(status: int) -> None:
+    if status:
+        raise subprocess.CalledProcessError(status, "compiler")
+
+
+class _Invocation:
+    def __init__(self, command: Command, toolchain: Toolchain, scratch: Path) -> None:
+        self.command, self.toolchain, self.scratch = command, toolchain, scratch
+
+    def run(self) -> None:
+        command = self.command
+        if command.mode == "device-link":
+            # Each object already holds its finished device code.
+            self._tool([*command.host_compiler, "-fPIC", "-c", "-x", "c++", os.devnull, "-o"], "a_dlink.o")
+        elif command.mode in ("link", "archive"):
+            self._link()
+        elif command.output and len(command.sources) > 1:
+            raise MusabridgeError("One output was named for several sources.", "Compile them one at a time.")
+        else:
+            for source in command.sources:
+                self._translate(source)
+
+    def _translate(self, source: Path) -> None:
+        command = self.command
+        default_object = Path(source.with_suffix(".o").name)
+        output = command.output or (default_object if command.mode == "compile" else None)
+        folder = Path(f"{output}.ported") if command.build_key and output else self.scratch / "ported"
+        compilation = Compilation(command, self.toolchain, source, folder)
+        if command.mode == "dependencies":
+            _check(compilation.run("-E", "-o", os.devnull))
+            self._write_dependencies(compilation, default_object, command.depfile or output)
+        elif output is None:
+            _check(compilation.run("-E"))
+        else:
+            with _staged(output) as partial:
+                _check(compilation.run("-c" if command.mode == "compile" else "-E", "-o", str(partial)))
+                if command.wants_depfile:
+                    self._write_dependencies(compilation, output, command.depfile or output.with_suffix(".d"))
+
+    def _write_dependencies(self, compilation: Compilation, target: Path, to: Path | None) -> None:
+        name = self.command.dependency_target or depfile.escape(target)
+        data = depfile.render(name, compilation.prerequisites, self.command.phony_targets)
+        if to is None:
+            sys.stdout.buffer.write(data)
+            return
+        with _staged(to) as partial:
+            partial.write_bytes(data)
+
+    def _link(self) -> None:
+        command = self.command
+        objects = [
+            str(self.scratch / f"{number}-{each.stem}.o") for number, each in enumerate(command.sources)
+        ]
+        for source, output in zip(command.sources, objects, strict=True):
+            _check(
+                Compilation(command, self.toolchain, source, self.scratch / "ported").run("-c", "-o", output)
+            )
+        if command.mode == "archive":
+            self._tool(["ar", "rcs"], "a.a", *objects, *(word for word in command.link if word[0] != "-"))
+        else:
+            words = self.toolchain.link_words([*objects, *command.link, "-lcudart"])
+            self._tool([*command.host_compiler, *command.flags, *words, "-o"], "a.out")
+
+    def _tool(self, words: Sequence[str], default_output: str, *inputs: str) -> None:
+        with _staged(self.command.output or Path(default_output)) as partial:
+            done = run([*words, str(partial), *inputs])
+            sys.stderr.buffer.write(done.stdout + done.stderr)
+            _check(done.returncode)

@@ -1,0 +1,3 @@
+#pragma once
+
+#include <torch/csrc/stable/device.h>

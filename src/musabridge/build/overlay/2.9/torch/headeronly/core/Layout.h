@@ -1,0 +1,7 @@
+#pragma once
+
+#include <c10/core/Layout.h>
+
+namespace torch::headeronly {
+using c10::Layout;
+}

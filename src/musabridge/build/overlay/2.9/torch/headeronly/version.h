@@ -1,0 +1,3 @@
+#pragma once
+
+#include <torch/csrc/api/include/torch/version.h>

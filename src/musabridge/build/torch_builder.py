@@ -1,0 +1,179 @@
+"""Makes torch.utils.cpp_extension build for MUSA.
+
+Its public functions and classes stay torch's own. Only the steps that run a compiler change, and only for
+extensions that use CUDA.
+"""
+
+import functools
+import os
+import shlex
+import sysconfig
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from musabridge.architectures import ARCHITECTURES, cuda_capability
+from musabridge.build import installation, ninja
+from musabridge.build.command import BUILD, DEVICE_SUFFIXES, HOST, PROJECT
+from musabridge.build.flags import TORCH_CUDA_LIBRARIES
+from musabridge.build.toolchain import build_key, names_architecture, offload_flags
+
+Original = Callable[..., Any]
+
+
+class TorchBuilder:
+    """Each public method wraps a function of torch's, which it receives first."""
+
+    def __init__(self, module: ModuleType, home: Path) -> None:
+        self._module = module
+        self._toolchain = functools.partial(installation.prepare, home)
+        self._linker = functools.partial(installation.prepare_to_link, home)
+        self._targets = functools.partial(installation.architectures, home)
+        self._nvcc, self._cuda_include = str(home / "bin" / "nvcc"), str(home / "include")
+
+    def is_cuda_file(self, original: Original, path: str) -> bool:
+        return Path(path).suffix in DEVICE_SUFFIXES
+
+    def architecture_flags(self, original: Original, cflags: Sequence[str] | None = None) -> list[str]:
+        """Some projects read these. The stand-in drops them."""
+        if any("arch" in flag and "TORCH_EXTENSION_NAME" not in flag for flag in cflags or ()):
+            return []
+        levels = sorted({"{}{}".format(*cuda_capability(ARCHITECTURES[name])) for name in self._targets()})
+        return [f"-gencode=arch=compute_{level},code=sm_{level}" for level in levels]
+
+    def include_paths(self, original: Original, *args: Any, **kwargs: Any) -> list[str]:
+        args, kwargs = _with_cuda_for_musa(args, kwargs)
+        paths: list[str] = original(*args, **kwargs)
+        if self._cuda_include not in paths:
+            return paths
+        toolchain = self._toolchain()
+        paths.remove(self._cuda_include)
+        provider = toolchain.provider_includes if set(paths) & set(toolchain.torch_includes) else []
+        return [*provider, *paths, *toolchain.sdk_includes, self._cuda_include]
+
+    def library_paths(self, original: Original, *args: Any, **kwargs: Any) -> list[str]:
+        args, kwargs = _with_cuda_for_musa(args, kwargs)
+        paths: list[str] = original(*args, **kwargs)
+        if str(Path(self._cuda_include).with_name("lib64")) not in paths:
+            return paths
+        return [*self._linker().library_dirs, *paths]
+
+    def build_extensions(self, original: Original, command: Any) -> None:
+        """At this late point, subclasses have finished changing their extensions and fetching sources."""
+        for extension in command.extensions:
+            if self._uses_cuda(extension.sources, extension.include_dirs):
+                self._adapt(extension)
+        compiler = command.compiler
+        compiler.src_extensions = [*compiler.src_extensions, ".mu", ".muh"]
+        plain = compiler._compile
+
+        def compile_one(
+            output: str, source: str, suffix: str, before: list[str], after: list[str], *rest: Any
+        ) -> None:
+            """The route without ninja."""
+            if not _is_marked(after):
+                plain(output, source, suffix, before, after, *rest)
+            elif suffix in DEVICE_SUFFIXES:
+                compiler.spawn([*self._device([*before, *after]), source, "-o", output])
+            else:
+                host = getattr(compiler, "compiler_so_cxx", None) if suffix != ".c" else None
+                program, *options = host or compiler.compiler_so
+                launched = [program, options.pop(0)] if options and options[0][0] != "-" else [program]
+                compiler.spawn([*self._host(launched, [*options, *before, *after]), source, "-o", output])
+
+        compiler._compile = compile_one
+        original(command)
+
+    def _uses_cuda(self, sources: Iterable[str], include_dirs: Iterable[Any]) -> bool:
+        has_kernels = any(Path(source).suffix in DEVICE_SUFFIXES for source in sources)
+        return has_kernels or self._cuda_include in map(str, include_dirs)
+
+    def _adapt(self, extension: Any) -> None:
+        given = extension.extra_compile_args
+        flags = dict(given) if isinstance(given, dict) else {"cxx": given, "nvcc": given}
+        if _is_marked(flags.get("cxx", ())):
+            return
+        toolchain = self._linker()
+        # Flags that a project wrote for mcc replace those that it wrote for nvcc.
+        flags["nvcc"] = flags.pop("mcc", flags.get("nvcc", []))
+        # Device code is never linked apart.
+        flags = {key: value for key, value in flags.items() if not key.endswith("_dlink")}
+        for key in ("cxx", "nvcc"):
+            flags[key] = [*flags.get(key, ()), *_marks(extension.sources)]
+        extension.extra_compile_args = flags
+        extension.include_dirs = list(map(os.fspath, extension.include_dirs))
+        own = [name for name in extension.libraries if name not in TORCH_CUDA_LIBRARIES]
+        extension.libraries = toolchain.libraries([*own, "torch_cuda", "cudart"])
+        extension.extra_link_args = toolchain.link_words(extension.extra_link_args)
+
+    def write_ninja_file(self, original: Original, **given: Any) -> None:
+        cflags = [*(given["cflags"] or ()), *(given["post_cflags"] or ())]
+        on_path = any(flag.endswith(shlex.quote(self._cuda_include)) for flag in cflags)
+        if not (given["with_cuda"] or on_path or _is_marked(cflags)):
+            original(**given)
+            return
+        self._linker()
+        sources = [str(Path(source).absolute()) for source in given["sources"]]
+        marks = [] if _is_marked(cflags) else _marks(sources)
+        compiler = shlex.split(self._module.get_cxx_compiler())
+        steps = []
+        for source, output in zip(sources, _distinct(given["objects"]), strict=True):
+            if given["with_cuda"] and Path(source).suffix in DEVICE_SUFFIXES:
+                words = self._device([*_words(given["cuda_cflags"], given["cuda_post_cflags"]), *marks])
+            else:
+                words = self._host(compiler, [*_words(cflags), *marks])
+            steps.append(ninja.Step(output, [source], [*words, "-c", source, "-o", output], has_depfile=True))
+        if library := given["library_target"]:
+            objects = [step.output for step in steps]
+            # torch leaves its own folders unquoted, and users write $ORIGIN as ninja needs it.
+            quoted = [
+                shlex.quote(flag) if _is_folder_flag(flag) else flag.replace("$$", "$")
+                for flag in given["ldflags"]
+            ]
+            words = [self._nvcc, f"{HOST}={shlex.join(compiler)}", *objects, *_words(quoted), "-ltorch_cuda"]
+            steps.append(ninja.Step(library, objects, [*words, "-o", library]))
+        ninja.write(Path(given["path"]), steps)
+
+    def _device(self, flags: Sequence[str]) -> list[str]:
+        return [self._nvcc, *flags, *([] if names_architecture(flags) else offload_flags(self._targets()))]
+
+    def _host(self, compiler: Sequence[str], flags: Sequence[str]) -> list[str]:
+        if "force_mcc" in flags:
+            # Python's own flags for C are meant for gcc.
+            for_gcc = set(shlex.split(sysconfig.get_config_var("CFLAGS") or "")) - {"-DNDEBUG"}
+            flags = [flag for flag in flags if not (flag in for_gcc and flag.startswith(("-f", "-W")))]
+            flags += [] if names_architecture(flags) else offload_flags(self._targets())
+        return [self._nvcc, f"{HOST}={shlex.join(compiler)}", *flags]
+
+
+def _with_cuda_for_musa(
+    args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """`device.type` may be either word."""
+    if args[:1] == ("musa",):
+        return ("cuda", *args[1:]), kwargs
+    return args, kwargs | ({"device_type": "cuda"} if kwargs.get("device_type") == "musa" else {})
+
+
+def _marks(sources: Iterable[str]) -> list[str]:
+    folders = sorted({str(Path(source).absolute().parent) for source in sources})
+    return [f"{BUILD}={build_key()}", *(f"{PROJECT}={folder}" for folder in folders)]
+
+
+def _is_marked(flags: Iterable[str]) -> bool:
+    return any(flag.startswith(BUILD) for flag in flags)
+
+
+def _is_folder_flag(flag: str) -> bool:
+    return flag.startswith("-L") and os.path.isdir(flag[2:])  # noqa: PTH112
+
+
+def _words(*groups: Sequence[str] | None) -> list[str]:
+    """torch's flags are pieces of a shell command."""
+    return shlex.split(" ".join(flag for group in groups for flag in group or ()))
+
+
+def _distinct(objects: Sequence[str]) -> list[str]:
+    """torch's JIT gives `k.cu` and `k.mu` the same object."""
+    return [f"{name}.{at}.o" if name in objects[:at] else name for at, name in enumerate(objects)]

@@ -1,0 +1,67 @@
+"""Puts the builder into torch.utils.cpp_extension. Inductor imports that too, so it loads late."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import filelock
+
+from musabridge.errors import MusabridgeError
+from musabridge.patching import Journal
+
+if TYPE_CHECKING:
+    from musabridge.build.torch_builder import TorchBuilder
+
+# torch's function, and the method of TorchBuilder that wraps it.
+_WRAPPED = {
+    "include_paths": "include_paths",
+    "library_paths": "library_paths",
+    "_is_cuda_file": "is_cuda_file",
+    "_get_cuda_arch_flags": "architecture_flags",
+    "_write_ninja_file": "write_ninja_file",
+}
+
+
+def apply(journal: Journal, module: ModuleType, cuda_home: Callable[[], Path]) -> None:
+    try:
+        home = cuda_home()
+    except MusabridgeError:
+        # Builds for the CPU go on working; one for the GPU meets the error again.
+        journal.replace(module, "CUDA_HOME", None)
+        journal.replace(module, "_join_cuda_home", lambda *names: str(cuda_home().joinpath(*names)))
+        return
+
+    @functools.cache
+    def builder() -> "TorchBuilder":
+        from musabridge.build.torch_builder import TorchBuilder
+
+        return TorchBuilder(module, home)
+
+    def method(name: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: getattr(builder(), name)(*args, **kwargs)
+
+    journal.replace(module, "CUDA_HOME", str(home))
+    journal.replace(module, "CUDNN_HOME", None)
+    for name, wrapper in _WRAPPED.items():
+        journal.wrap(module, name, method(wrapper))
+    journal.wrap(module.BuildExtension, "build_extensions", method("build_extensions"))
+    # It compares nvcc with the CUDA that torch was built for, and with the host compilers that NVIDIA allows.
+    journal.replace(module, "_check_cuda_version", lambda *args: None)
+    journal.replace(module, "FileBaton", _Baton)
+
+
+class _Baton:
+    """torch's lock is a file, which a killed build leaves behind for the next to wait on for ever."""
+
+    def __init__(self, path: str) -> None:
+        self._lock = filelock.FileLock(f"{path}.musabridge")
+
+    def try_acquire(self) -> bool:
+        """Waits its turn. If another process has done the build, ninja then finds nothing to do."""
+        self._lock.acquire()
+        return True
+
+    def release(self) -> None:
+        self._lock.release()

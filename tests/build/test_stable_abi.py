@@ -1,0 +1,59 @@
+"""Code for the stable ABI of torch 2.11, on the installed torch. `make matrix` runs this on older ones."""
+
+import dataclasses
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.cpp_extension import TORCH_LIB_PATH, include_paths
+
+from musabridge import build
+from musabridge.build import installation, stable
+from musabridge.build.command import parse
+from musabridge.build.compilation import Compilation
+from musabridge.errors import MusabridgeError
+
+SOURCES = Path(__file__).with_name("sources")
+OVERLAY = {"2.9": 209, "2.10": 210}.get(".".join(torch.__version__.split(".")[:2]), 0)
+
+
+def installed_headers():
+    folders = [Path(root, name) for root in include_paths() for name in ("torch", "c10", "ATen")]
+    return {path: path.stat().st_ctime_ns for folder in folders for path in folder.rglob("*")}
+
+
+def test_operators_build_and_run_with_an_overlay_only_where_torch_needs_one(project):
+    before = installed_headers()
+    assert int(project.python(SOURCES / "stable_program.py").stdout) == OVERLAY
+    assert before and installed_headers() == before
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [("2.9.1.post1+musa5.2.0", "2.9"), ("2.10.0a0+git1", "2.10"), ("2.11.0.post2", None), ("3.0.0", None)],
+)
+def test_the_route_follows_the_version(version, name):
+    assert stable.overlay_name(version) == name
+
+
+def test_unrecognised_headers_are_reported_before_the_compiler_runs(project, tmp_path):
+    problem = stable.prepare("2.9.1", [str(tmp_path)], tmp_path / "derived").problem
+    toolchain = dataclasses.replace(installation.prepare(project.home), stable_problem=problem, mcc="absent")
+    project.write({"k.cu": "#include <torch/csrc/stable/tensor.h>\n"})
+    compilation = Compilation(parse(["-c"]), toolchain, project.root / "k.cu", tmp_path / "ported")
+    with pytest.raises(MusabridgeError, match=r"torch 2\.9\.1 have no `StableIValue`"):
+        compilation.run("-c")
+
+
+def test_custom_builds_need_only_the_two_helpers(project):
+    source = """
+        int64_t rows(torch::stable::Tensor x, std::string text) { return x.sizes()[0] + text.size(); }
+        STABLE_TORCH_LIBRARY(custom, m) { m.def("rows(Tensor x, str text) -> int"); }
+        STABLE_TORCH_LIBRARY_IMPL(custom, CPU, m) { m.impl("rows", TORCH_BOX(&rows)); }
+    """
+    project.write({"a.cpp": source})
+    flags = [f"-I{folder}" for folder in (build.stable_compat_include_dir(), *include_paths())]
+    flags += ["-std=c++20", "-include", build.stable_compat_box_header(), "-shared", "-fPIC"]
+    project.call("c++", *flags, "a.cpp", f"-L{TORCH_LIB_PATH}", "-ltorch_cpu", "-lc10", "-o", "a.so")
+    torch.ops.load_library(project.root / "a.so")
+    assert torch.ops.custom.rows(torch.ones(3), "ab") == 5
