@@ -1,0 +1,98 @@
+"""Compile vLLM's unpatched stable-ABI sources for MUSA, against this Python's torch. Prints a row for each.
+
+It uses the NVIDIA emulator's mcc, so it needs nvcc, but no GPU and no CUDA build of torch.
+Exits 1 unless both torch_bindings.cpp build, and 40 of the .cu files that need no CUTLASS.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from musabridge import extensions
+from musabridge.build import installation
+from musabridge.provider import Provider
+
+REQUIRED = 40
+# What vLLM's CMake files give these sources.
+FLAGS = [
+    "-DUSE_CUDA",
+    "-DTORCH_TARGET_VERSION=0x020B000000000000ULL",
+    "-DTORCH_EXTENSION_NAME=_C",
+    "-DENABLE_FP8",
+]
+STANDARD = "-std=c++20"
+_INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)', re.MULTILINE)
+
+
+def include_folders(vllm: Path) -> list[Path]:
+    return [vllm / "csrc", vllm / "csrc" / "libtorch_stable"]
+
+
+def needs_cutlass(source: Path, folders: list[Path], seen: set[Path]) -> bool:
+    seen.add(source)
+    for name in _INCLUDE.findall(source.read_text()):
+        found = [path.resolve() for folder in (source.parent, *folders) if (path := folder / name).is_file()]
+        if name.startswith(("cutlass/", "cute/")) or (
+            found and found[0] not in seen and needs_cutlass(found[0], folders, seen)
+        ):
+            return True
+    return False
+
+
+def reason(output: str) -> str:
+    """The porter's finding if there is one, since it names the line; otherwise the compiler's first error."""
+    lines = output.splitlines()
+    errors = [line for line in lines if re.search(r"\b(error|fatal)\b", line)]
+    if refused := re.search(r"no_portable_ptx_\w+_at_(\w+)_line_(\d+)", output):
+        errors = [line for line in errors if f":{refused[2]}: error: inline PTX" in line] or errors
+    return re.sub(r"/\S+/", "", (errors or lines or ["no message"])[0])[:170]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("vllm", type=Path, help="vLLM 0.24.0's source folder")
+    parser.add_argument("--only", default="", help="a regular expression that a file's path must contain")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--timeout", type=int, default=1800, help="seconds for one file")
+    args = parser.parse_args()
+
+    home = extensions.cuda_home(Provider("emulator", emulator="nvidia"))
+    folders = include_folders(args.vllm.resolve())
+    search = [*folders, *installation.prepare(home).torch_includes, sysconfig.get_path("include")]
+    command = [home / "bin" / "nvcc", STANDARD, *FLAGS, *(f"-I{folder}" for folder in search), "-c"]
+    sources = sorted([*folders[1].rglob("*.cu"), *folders[1].rglob("torch_bindings.cpp")])
+
+    def build(source: Path) -> bool:
+        started = time.monotonic()
+        if needs_cutlass(source, folders, set()):
+            row = "refused: it needs CUTLASS, whose MUSA counterpart ships apart from the SDK"
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                limited = ["timeout", str(args.timeout), *command, source, "-o", f"{scratch}/object.o"]
+                done = subprocess.run(limited, capture_output=True, text=True, errors="replace")
+            outcomes = {0: "builds", 124: f"not finished in {args.timeout} s"}
+            row = outcomes.get(done.returncode) or f"refused: {reason(done.stderr)}"
+        print(f"{source.relative_to(folders[1])} ({time.monotonic() - started:.0f} s): {row}", flush=True)
+        return row == "builds"
+
+    chosen = [source for source in sources if re.search(args.only, str(source))]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        built = [source for source, builds in zip(chosen, pool.map(build, chosen), strict=True) if builds]
+    kernels = sum(source.suffix == ".cu" for source in built)
+    print(
+        f"torch {torch.__version__}: {kernels} .cu files and {len(built) - kernels} torch_bindings.cpp build."
+    )
+    return 0 if kernels >= REQUIRED and len(built) - kernels == 2 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
