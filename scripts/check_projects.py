@@ -36,6 +36,10 @@ def install(corpus: Path, folder: Path, project: str, side: str) -> bool:
     shutil.copytree(corpus / project, source, dirs_exist_ok=True)
     variables = {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}
     variables |= {"PYTORCH_NVCC": str(folder / "native-nvcc")} if side == "cuda" else {}
+    if project == "torch-scatter":
+        # It builds one file at a time, and its CUDA libraries hold the CPU paths too.
+        (folder / "parallel.cfg").write_text("[build_ext]\nparallel = 4\n")
+        variables |= {"FORCE_ONLY_CUDA": "1", "DIST_EXTRA_CONFIG": str(folder / "parallel.cfg")}
     pip = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--upgrade"]
     words = [*LAUNCHERS[side], sys.executable, *pip, "--target", folder / side, source]
     done = subprocess.run(words, env=os.environ | variables, capture_output=True, text=True)

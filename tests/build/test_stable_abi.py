@@ -57,3 +57,11 @@ def test_custom_builds_need_only_the_two_helpers(project):
     project.call("c++", *flags, "a.cpp", f"-L{TORCH_LIB_PATH}", "-ltorch_cpu", "-lc10", "-o", "a.so")
     torch.ops.load_library(project.root / "a.so")
     assert torch.ops.custom.rows(torch.ones(3), "ab") == 5
+
+
+def test_the_conformance_case(project):
+    here = Path(__file__).parent
+    done = project.python(
+        here.parent / "conformance/run.py", "--cases", here / "kernels.txt", "--only", "stable"
+    )
+    assert done.stdout == "1 passed, 0 failed\n"

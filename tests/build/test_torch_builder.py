@@ -15,6 +15,7 @@ LIBRARY = {
     "plain.cpp": '#define QUOTE(name) #name\nextern "C" const char* name() { return QUOTE(cudaFree); }\n',
 }
 SETUP = """
+    import os
     from pathlib import Path
     from setuptools import setup
     from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
@@ -29,6 +30,7 @@ SETUP = """
     gpu = CUDAExtension("gpu", ["src/a.cu", "src/host.cpp"], include_dirs=[Path("include").resolve()],
                         libraries=["cudart", "nvToolsExt"], extra_compile_args=flags | {more})
     command = Late.with_options(use_ninja={ninja}, no_python_abi_suffix=True)
+    os.environ["CXX"] = "c++"  # torch's own route cannot take a launcher here.
     cpu = CppExtension("cpu", ["plain.cpp"])
     setup(name="demo", packages=[], ext_modules=[gpu, cpu], cmdclass={{"build_ext": command}})
 

@@ -149,11 +149,12 @@ class Compilation:
             yield from (option, str(each))
 
     def _is_unported(self, path: Path) -> bool:
-        folders = (*self._shadow.opaque_folders, *(folder for _, folder in self._search))
+        # What a macro names may lie anywhere.
+        folders = ("/",) if self._shadow.opaque_folders else tuple(f"{folder}/" for _, folder in self._search)
         text = str(path)
         return (
             not text.startswith(f"{self._shadow.root}/")
-            and text.startswith(tuple(f"{folder}/" for folder in folders))
+            and text.startswith(folders)
             and self._scope.is_project(path)
             and not self._shadow.has(path)
         )

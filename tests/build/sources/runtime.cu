@@ -1,5 +1,5 @@
 // Uses streams, guards, events, the context and errors as CUDA extensions do, with no kernel.
-#include <ATen/core/Tensor.h>
+#include <ATen/DeviceGuard.h>
 #include <ATen/cuda/CUDAContext.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>

@@ -2,6 +2,7 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
 
 #ifndef MUSABRIDGE_STABLE_OVERLAY
 #define MUSABRIDGE_STABLE_OVERLAY 0

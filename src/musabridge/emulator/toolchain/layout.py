@@ -53,6 +53,8 @@ _EMULATED = re.compile(
     r"cuda(?:DeviceProp|GetDeviceProperties|DeviceGetAttribute|(?:Runtime|Driver)GetVersion"
     r"|(?:Get|PeekAt)LastError)|CUDA(?:RT)?_VERSION"
 )
+# Words such as `cuda` and `current`, which a macro must not capture.
+_ORDINARY = re.compile(r"(?!curand)[a-z]+|[A-Z]{1,5}")
 _LIBRARIES = ("cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver")
 # Where a header declares a name, as opposed to using it or giving it to a parameter.
 _DECLARATION = re.compile(r"(?:#\s*define|struct|class|enum|\})\s+(\w+)|\b(\w+)\s*(?:\(|=\s*\d)|\b(\w+_t)\b")
@@ -116,6 +118,7 @@ def _write_family(root: Path, title: str, family: Family) -> set[str]:
     files = {path for each in patterns for path in (include / "nvidia").glob(each + "*")}
     text = _COMMENT.sub(" ", "".join(path.read_text("latin-1") for path in sorted(files)))
     words = set(re.findall(rf"\b(?:{'|'.join(family.prefixes.split())})\w+", text))
+    words = {word for word in words if not _ORDINARY.fullmatch(word)}
     # By value where there is one, which a project's own `#define cudaX musaX` cannot undo.
     values = dict(re.findall(r"#define\s+(cuda\w+)[ \t]+(0x\w+|\d+)\s*\n", text))
     aliases = {_musa(word): values.get(word, word) for word in words if not _EMULATED.fullmatch(word)}

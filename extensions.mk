@@ -1,0 +1,47 @@
+# Targets for the porter and the extension builder that are too slow for `make test`, or need more than it has.
+CORPUS ?= build/corpus
+GPU_BUILDS ?= build/gpu-extensions
+# The Python that has a CUDA build of torch, and musabridge.
+GPU_PYTHON ?= python3
+ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
+# Releases that conda-forge has CPU builds of. PyPI's need NVIDIA's libraries even to import.
+OLDER_TORCH ?= 2.9.1 2.10.0
+OLDER_ENVIRONMENTS = $(OLDER_TORCH:%=build/torch-%/.ready)
+
+.PHONY: corpus vllm matrix bench-extensions gpu-extensions
+
+# Ports five real projects, and checks that nothing else in them changed.
+corpus: $(READY) $(CORPUS)/.fetched
+	$(PYTHON) scripts/check_corpus.py $(CORPUS)
+
+# Compiles vLLM's kernels against torch 2.9's headers and the current ones. Needs nvcc and cuBLAS's headers.
+vllm: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready
+	build/torch-2.9.1/bin/python scripts/build_vllm.py $(CORPUS)/vllm
+	$(PYTHON) scripts/build_vllm.py $(CORPUS)/vllm
+
+# The test suite on each older torch, then on the newest.
+matrix: $(READY) $(OLDER_ENVIRONMENTS)
+	set -e; for python in $(OLDER_TORCH:%=build/torch-%/bin/python) $(PYTHON); do \
+	  $$python -m musabridge build --emulate cpu; $$python -m pytest -n 2 --dist loadfile; done
+
+bench: bench-extensions
+bench-extensions: $(READY) $(CORPUS)/.fetched
+	$(PYTHON) benchmarks/port_speed.py $(CORPUS)/vllm/csrc
+
+# Builds real projects with and without musabridge, checks their results and compares their kernels' times.
+gpu-extensions: $(CORPUS)/.fetched
+	rm -rf $(GPU_BUILDS)
+	$(ON_NVIDIA) tests/conformance/run.py --cases tests/build/kernels.txt
+	$(GPU_PYTHON) scripts/check_projects.py $(CORPUS) $(GPU_BUILDS)
+	$(GPU_PYTHON) scripts/check_vllm_kernels.py $(CORPUS)/vllm $(GPU_BUILDS)/cuda/vllm.so
+	$(ON_NVIDIA) scripts/check_vllm_kernels.py $(CORPUS)/vllm $(GPU_BUILDS)/musa/vllm.so
+	$(GPU_PYTHON) benchmarks/kernel_speed.py $(GPU_BUILDS) projects vllm
+
+$(CORPUS)/.fetched:
+	python3 scripts/fetch_corpus.py $(CORPUS)
+	touch $@
+
+build/torch-%/.ready: pyproject.toml
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge python=3.11 pip 'pytorch=$*=cpu_generic*'
+	$(@D)/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
