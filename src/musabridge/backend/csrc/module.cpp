@@ -39,12 +39,12 @@ py::dict memory_stats(c10::DeviceIndex device) {
   ADD(allocation)
   ADD(segment)
   ADD(active)
-  ADD(inactive_split) ADD(allocated_bytes) ADD(reserved_bytes) ADD(active_bytes) ADD(inactive_split_bytes)
-      ADD(requested_bytes) ADD(oversize_allocations) ADD(oversize_segments) ADD(num_alloc_retries)
-          ADD(num_ooms) ADD(num_sync_all_streams) ADD(num_device_alloc) ADD(num_device_free)
-              ADD(max_split_size)
+  ADD(inactive_split)
+  ADD(allocated_bytes) ADD(reserved_bytes) ADD(active_bytes) ADD(inactive_split_bytes) ADD(requested_bytes)
+      ADD(oversize_allocations) ADD(oversize_segments) ADD(num_alloc_retries) ADD(num_ooms)
+          ADD(num_sync_all_streams) ADD(num_device_alloc) ADD(num_device_free) ADD(max_split_size)
 #undef ADD
-                  return result;
+              return result;
 }
 
 py::list memory_blocks() {

@@ -69,7 +69,7 @@ CATEGORIES = {
     "sort": Category("Sort", "sort_along(call.dense_result(0), call.dense_result(1), self, dim, descending);"),
     "top_k": Category("TopK", "top_k(call.dense_result(0), call.dense_result(1), self, k, dim, largest);"),
 
-    "concatenate": Category("Concat", "concatenate(call.dense_result(), tensors, dim);", _RESULT),
+    "concatenate": Category("Concat", "concatenate(call, tensors, dim);", _RESULT),
     "gather": Category("GatherX", "gather(call.dense_result(), self, dim, index);"),
     "index_select": Category("GatherX", "index_select(call, self, dim, index);"),
     "scatter": Category("Scatter", "scatter(call.dense_result(), $mode, self, dim, index, $source);"),

@@ -1,5 +1,6 @@
 // Kernels that change a device argument from `cuda` to `musa`. Being in the dispatcher, they catch every
 // caller, and cost nothing to calls that name no GPU.
+#include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty_ops.h>
 #include <ATen/ops/empty_strided_ops.h>
@@ -178,7 +179,20 @@ struct ForwardingGuard final : c10::impl::DeviceGuardImplInterface {
   }
 };
 
+// TorchScript's `to` initialises CUDA before it dispatches, which fails where there is none. torch offers
+// no way to skip that, but an explicit instantiation may name the private flag that does.
+c10::once_flag& cuda_initialized();
+
+template <auto flags>
+struct Expose {
+  friend c10::once_flag& cuda_initialized() {
+    return (at::globalContext().*flags)[static_cast<size_t>(c10::kCUDA)];
+  }
+};
+template struct Expose<&at::Context::init_>;
+
 Undo redirect_guard() {
+  if (!means_real_cuda && !at::hasCUDA()) c10::call_once(cuda_initialized(), [] {});
   static const auto* guard = new ForwardingGuard;
   auto& slot = c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)];
   const auto* previous = means_real_cuda ? slot.load() : slot.exchange(guard);

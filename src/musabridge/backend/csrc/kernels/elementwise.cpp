@@ -3,7 +3,6 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/TypeProperties.h>
 
-#include <deque>
 #include <numeric>
 
 #include "mudnn.h"
@@ -13,7 +12,7 @@ namespace {
 
 using UnaryMode = dnn::Unary::Mode;
 using BinaryMode = dnn::Binary::Mode;
-using Operands = std::deque<Operand>;
+using Operands = std::array<std::optional<Operand>, 4>;
 using Run = c10::function_ref<void(Operands&)>;
 
 // The operands of one element-wise launch, the output first, in as few dimensions as will describe them.
@@ -42,8 +41,8 @@ class Loop {
     }
     Operands operands;
     for (size_t i = 0; i < tensors_.size(); ++i) {
-      operands.emplace_back(tensors_[i], offsets[i], IntArrayRef(sizes_).slice(first_dim),
-                            IntArrayRef(strides_[i]).slice(first_dim));
+      operands[i].emplace(tensors_[i], offsets[i], IntArrayRef(sizes_).slice(first_dim),
+                          IntArrayRef(strides_[i]).slice(first_dim));
     }
     run(operands);
   }
@@ -138,7 +137,7 @@ void unary(const Tensor& out, ScalarType type, UnaryMode mode, const Tensor& x,
   MUDNN(op.SetMode(mode));
   if (alpha) MUDNN(set_scalar(*alpha, type, [&](auto number) { return op.SetAlpha(number); }));
   if (beta) MUDNN(set_scalar(*beta, type, [&](auto number) { return op.SetBeta(number); }));
-  const auto run = [&](Operands& operands) { MUDNN(op.Run(handle(), operands[0], operands[1])); };
+  const auto run = [&](Operands& operands) { MUDNN(op.Run(handle(), *operands[0], *operands[1])); };
   if (mode == UnaryMode::IDENTITY || mode == UnaryMode::CAST) return Loop({out, x}).launch(run);
   launch_elementwise(out, compares(mode) ? at::kBool : type, {on_device(x, type)}, run);
 }
@@ -165,7 +164,7 @@ void binary(const Tensor& out, ScalarType type, BinaryMode mode, const Tensor& l
   if (alpha) MUDNN(set_scalar(*alpha, type, [&](auto number) { return op.SetAlpha(number); }));
   launch_elementwise(
       out, comparison ? at::kBool : type, {on_device(left, type), on_device(right, type)},
-      [&](Operands& operands) { MUDNN(op.Run(handle(), operands[0], operands[1], operands[2])); });
+      [&](Operands& operands) { MUDNN(op.Run(handle(), *operands[0], *operands[1], *operands[2])); });
 }
 
 void ternary(const Tensor& out, ScalarType type, dnn::Ternary::Mode mode, const Tensor& a, const Tensor& b,
@@ -178,7 +177,7 @@ void ternary(const Tensor& out, ScalarType type, dnn::Ternary::Mode mode, const 
       {on_device(a, mode == dnn::Ternary::Mode::SELECT ? at::kBool : type), on_device(b, type),
        on_device(c, type)},
       [&](Operands& operands) {
-        MUDNN(op.Run(handle(), operands[0], operands[1], operands[2], operands[3]));
+        MUDNN(op.Run(handle(), *operands[0], *operands[1], *operands[2], *operands[3]));
       },
       !guarded(Guard::ternary_temporary));
 }

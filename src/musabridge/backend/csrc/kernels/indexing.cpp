@@ -26,7 +26,9 @@ void run_gather(dnn::GatherX::Mode mode, const Tensor& out, const Tensor& x, int
 
 }  // namespace
 
-void concatenate(const Tensor& out, at::TensorList parts, int64_t dim) {
+void concatenate(Call& call, at::TensorList parts, int64_t dim) {
+  for (const Tensor& part : parts) at::assert_no_overlap(call.result(), part);
+  const Tensor& out = call.dense_result();
   if (nothing_to_do(out)) return;
   const int64_t rows = around(out, dim)[0];
   std::deque<Operand> operands;

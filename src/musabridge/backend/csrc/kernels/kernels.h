@@ -84,7 +84,7 @@ void top_k(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t
            bool largest);
 
 // indexing.cpp
-void concatenate(const Tensor& out, at::TensorList parts, int64_t dim);
+void concatenate(Call& call, at::TensorList parts, int64_t dim);
 void gather(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index);
 void index_select(Call& call, const Tensor& x, int64_t dim, const Tensor& index);
 void scatter(const Tensor& out, dnn::Scatter::Mode mode, const Tensor& x, int64_t dim, const Tensor& index,

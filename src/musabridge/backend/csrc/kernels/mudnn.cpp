@@ -51,7 +51,8 @@ void check_mudnn(dnn::Status status, const char* call) {
   NAMED(INVALID_PARAMETER)
   NAMED(NOT_INITIALIZED)
   NAMED(ALLOC_FAILED)
-  NAMED(NOT_SUPPORTED) NAMED(INTERNAL_ERROR) NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
+  NAMED(NOT_SUPPORTED)
+  NAMED(INTERNAL_ERROR) NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
 #undef NAMED
       throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
 }

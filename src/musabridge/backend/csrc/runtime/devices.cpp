@@ -83,7 +83,8 @@ c10::DeviceIndex checked_device(c10::DeviceIndex device) {
 }
 
 void set_device(c10::DeviceIndex device) {
-  if (checked_device(device) != current_device()) MUSABRIDGE_CHECK(musaSetDevice(device));
+  // Even if it is the current one: that is what gives a new thread its context.
+  MUSABRIDGE_CHECK(musaSetDevice(checked_device(device)));
 }
 
 const musaDeviceProp& device_properties(c10::DeviceIndex device) {

@@ -1,4 +1,6 @@
 // ScaledDotProductAttention. Dropout is refused: no caller shows how it would be seeded.
+#include <ATen/SDPBackend.h>
+
 #include "launch.h"
 
 namespace musa::dnn {
@@ -61,6 +63,11 @@ struct AttentionPlan {
            (!causal || q.size(2) == k.size(2)) && q.stride(3) == 1 && k.stride(3) == 1 && v.stride(3) == 1 &&
            aligned(q) && aligned(k) && aligned(v);
   }
+  // As CUDA programs get it, so that timings compare.
+  bool prefers_cudnn() const {
+    return q.is_cuda() && at::_fused_sdp_choice(q, spread(k), spread(v), {}, 0, causal, scale) ==
+                              static_cast<int64_t>(at::SDPBackend::cudnn_attention);
+  }
   static bool aligned(const at::Tensor& x) {
     return reinterpret_cast<uintptr_t>(x.data_ptr()) % 16 == 0 &&
            (x.stride(0) | x.stride(1) | x.stride(2)) % 8 == 0;
@@ -104,11 +111,14 @@ Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In 
     return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
       const auto keep = [&](const auto& results) {
         y.copy_(std::get<0>(results));
-        lse.copy_(std::get<1>(results));
+        lse.copy_(std::get<1>(results).reshape(lse.sizes()));
       };
       if (!p.fusable()) {
         const at::Tensor scores = p.scores();
         keep(std::pair(p.product(scores.softmax(3), p.spread(p.v)), scores.logsumexp(3)));
+      } else if (p.prefers_cudnn()) {
+        keep(at::_scaled_dot_product_cudnn_attention(p.q, p.spread(p.k), p.spread(p.v), {}, true, 0, p.causal,
+                                                     false, p.scale));
       } else if (y.is_cuda()) {
         keep(at::_scaled_dot_product_flash_attention(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal, false,
                                                      p.scale));
@@ -132,6 +142,11 @@ Status Attention::RunFlashBwd(Handle& handle, Out dq, Out dk, Out dv, In dout_in
       };
       if (!p.fusable()) {
         keep(p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_()));
+      } else if (p.prefers_cudnn() && dout.strides() == y.strides()) {
+        const at::Tensor no_seed = at::empty({}, y.options().dtype(at::kLong));
+        keep(at::_scaled_dot_product_cudnn_attention_backward(
+            dout, p.q, p.spread(p.k), p.spread(p.v), y, lse.unsqueeze(3), no_seed, no_seed, {}, {}, {},
+            p.q.size(2), p.k.size(2), 0, p.causal, p.scale));
       } else if (y.is_cuda()) {
         const at::Tensor no_seed = at::empty({2}, y.options().dtype(at::kUInt64));
         keep(at::_scaled_dot_product_flash_attention_backward(dout, p.q, p.spread(p.k), p.spread(p.v), y, lse,

@@ -50,11 +50,12 @@ musaError_t launch(musaStream_t stream, Work work) {
   return after_launch(stream);
 }
 
+// Not `devicePointer`, which is null in a thread that has yet to use its context.
 void* device_address(const void* pointer, size_t) {
   cudaPointerAttributes attributes;
   int device;
   if (cudaPointerGetAttributes(&attributes, pointer) || cudaGetDevice(&device)) return nullptr;
-  return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? attributes.devicePointer
+  return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? const_cast<void*>(pointer)
                                                                                 : nullptr;
 }
 
