@@ -20,7 +20,10 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from models import Gpt2
 
 # precision, batch, length, timed steps
-CASES = {"cpu": [("float32", 2, 256, 3)], "nvidia": [("bfloat16", 32, 1024, 8), ("float32", 16, 1024, 4)]}
+CASES = {
+    "cpu": [("float32", 2, 256, 3)],
+    "nvidia": [("bfloat16", 32, 1024, 8), ("bfloat16", 64, 1024, 8), ("float32", 16, 1024, 4)],
+}
 TARGETS = {"cpu": 1.5, "nvidia": 1.25}
 
 
@@ -87,7 +90,8 @@ def main() -> None:
         )
     musabridge.activate(args.emulate)
     print(
-        f"isfinite behind 70 ms of work: {isfinite_share():.2%} of it (target 1%), on {torch.musa.get_device_name()}"
+        f"isfinite behind 70 ms of work: {isfinite_share():.2%} of it (target 1%)",
+        f"on {torch.musa.get_device_name()}",
     )
 
 

@@ -96,7 +96,8 @@ def main() -> None:
         met = ratio <= limit or within[statement] - without[statement] <= allowance
         theirs = f"{rival[statement]:.2f}" if rival else ""
         print(
-            f"{statement:<32}{without[statement]:>10.0f}{ratio:>8.2f}{limit:>8}{'met' if met else 'MISSED':>8}{theirs:>10}"
+            f"{statement:<32}{without[statement]:>10.0f}{ratio:>8.2f}{limit:>8}"
+            f"{'met' if met else 'MISSED':>8}{theirs:>10}"
         )
 
 

@@ -129,7 +129,7 @@ def _import_torch_musa() -> None:
     except Exception as error:
         raise MusabridgeError(
             f"torch_musa is installed but does not load: {type(error).__name__}: {error}",
-            "Install the torch_musa that matches this torch and SDK, or uninstall it to use musabridge's backend.",
+            "Install the torch_musa that matches this torch and SDK, or uninstall it to use our backend.",
         ) from error
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import json
 import random
 
@@ -84,7 +85,7 @@ def test_blocks_never_overlap_and_all_memory_comes_back():
         if chance.random() < 0.6:
             live.pop(chance.randrange(len(live)))
     spans = sorted((each.data_ptr(), each.data_ptr() + each.nbytes) for each in live)
-    assert all(first[1] <= second[0] for first, second in zip(spans, spans[1:], strict=False))
+    assert all(first[1] <= second[0] for first, second in itertools.pairwise(spans))
     assert (
         sum(each["allocated_size"] for each in torch.cuda.memory_snapshot() if not each["device"])
         == torch.cuda.memory_allocated()

@@ -38,7 +38,8 @@ def test_use_after_fork_is_an_error_and_data_loaders_still_work():
     code = """
         import os, torch
         x = torch.ones(1, device="cuda")
-        print(sum(torch.utils.data.DataLoader(torch.ones(4), num_workers=2, pin_memory=True)).item(), flush=True)
+        loader = torch.utils.data.DataLoader(torch.ones(4), num_workers=2, pin_memory=True)
+        print(sum(loader).item(), flush=True)
         if not os.fork():
             torch.manual_seed(0)
             x + 1
@@ -49,7 +50,7 @@ def test_use_after_fork_is_an_error_and_data_loaders_still_work():
 
 
 def test_an_index_out_of_range_is_reported_not_ignored():
-    code = "import torch; print(torch.ones(2, 2).cuda()[torch.tensor([0]).cuda(), torch.tensor([2]).cuda()].tolist())"
+    code = "import torch; i = torch.tensor([0]).cuda(); print(torch.ones(2, 2).cuda()[i, i + 2].tolist())"
     done = run(code, status=None)
     assert done.returncode and "assert" in done.stderr.lower() and "[1.0]" not in done.stdout
 

@@ -132,7 +132,7 @@ def check_sample(op, sample, dtype):
 
 
 def is_random(op, sample):
-    """Whether the operator draws. OpInfo reseeds around such calls, so the generator is watched during them."""
+    """Whether the operator draws. OpInfo reseeds around such calls, so this looks during them."""
     offsets = set()
 
     class Watch(TorchDispatchMode):

@@ -53,15 +53,35 @@ def test_other_forms_of_adamw_match_the_cpu(options):
 @pytest.mark.usefixtures("no_fallback")
 def test_a_mixed_precision_step_never_makes_the_host_wait():
     model, x = (make().cuda() for make in MODELS["gpt2"])
-    with torch.autocast("cuda", torch.bfloat16):
-        expected = model(x).item()
-    step(copy.deepcopy(model), x)
+
+    def forward_and_backward():
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(x)
+        loss.backward()
+        return loss
+
+    expected = [forward_and_backward().item() for _ in range(2)]  # Loading a kernel may wait.
     occupy_stream(3)
     earlier = torch.cuda.current_stream().record_event()
-    with torch.autocast("cuda", torch.bfloat16):
-        loss = model(x)
-    loss.backward()
-    assert not earlier.query() and loss.item() == expected
+    loss = forward_and_backward()
+    assert not earlier.query() and loss.item() == expected[0]
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("queries", "keys"), [(300, 300), (300, 140), (140, 300)])
+def test_causal_attention_over_several_tiles(queries, keys, dtype):
+    def attend(*inputs):
+        inputs = [each.requires_grad_() for each in inputs]
+        out = nn.functional.scaled_dot_product_attention(*inputs, is_causal=True, enable_gqa=True)
+        return out, torch.autograd.grad(out.square().sum(), inputs)
+
+    inputs = [torch.randn(2, *shape, 16).to(dtype) for shape in ((4, queries), (2, keys), (2, keys))]
+    actual, expected = attend(*(x.cuda() for x in inputs)), attend(*(x.double() for x in inputs))
+    error = 1e-4 if dtype == torch.float32 else 0.1
+    torch.testing.assert_close(
+        actual, expected, check_device=False, check_dtype=False, rtol=error, atol=error
+    )
 
 
 @pytest.mark.usefixtures("two_devices", "no_fallback")

@@ -9,21 +9,24 @@ pytestmark = [pytest.mark.usefixtures("musa"), pytest.mark.filterwarnings("ignor
 # The OpInfos that reach the operator table.
 NATIVE = (
     """
-    abs sqrt rsqrt exp expm1 log log2 log10 log1p sin cos tan acos atan tanh erf floor ceil round trunc reciprocal
-    sigmoid sign neg isnan isinf isfinite logical_not clamp clamp_min clamp_max add sub rsub mul div.no_rounding_mode
-    div.trunc_rounding div.floor_rounding floor_divide remainder fmod pow maximum minimum eq ne lt le gt ge
-    logical_and logical_or logical_xor addcmul addcdiv where fill zero_ masked_fill mm bmm addmm baddbmm matmul
-    sum mean prod amax amin any all linalg.vector_norm var std max.reduction_with_dim min.reduction_with_dim argmax
-    argmin softmax log_softmax _softmax_backward_data cumsum cumprod sort topk cat stack gather index_select scatter
-    scatter_add native_layer_norm native_batch_norm _native_batch_norm_legit native_dropout_backward uniform normal
-    randn rand_like randn_like randint
+    abs sqrt rsqrt exp expm1 log log2 log10 log1p sin cos tan acos atan tanh erf floor ceil round trunc
+    reciprocal sigmoid sign neg isnan isinf isfinite logical_not clamp clamp_min clamp_max add sub rsub mul
+    div.no_rounding_mode div.trunc_rounding div.floor_rounding floor_divide remainder fmod pow maximum
+    minimum eq ne lt le gt ge logical_and logical_or logical_xor addcmul addcdiv where fill zero_
+    masked_fill mm bmm addmm baddbmm matmul sum mean prod amax amin any all linalg.vector_norm var std
+    max.reduction_with_dim min.reduction_with_dim argmax argmin softmax log_softmax _softmax_backward_data
+    cumsum cumprod sort topk cat stack gather index_select scatter scatter_add native_layer_norm
+    native_batch_norm _native_batch_norm_legit native_dropout_backward uniform normal randn
+    lerp rand_like
+    randn_like randint
 """.split()
     + [
         f"nn.functional.{name}"
         for name in """
-        silu relu mish hardswish hardsigmoid gelu leaky_relu elu softplus threshold embedding linear conv1d conv2d
-        conv_transpose1d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d layer_norm
-        rms_norm group_norm batch_norm scaled_dot_product_attention dropout cross_entropy
+        silu relu mish hardswish hardsigmoid gelu leaky_relu elu softplus threshold embedding linear conv1d
+        conv2d conv_transpose1d conv_transpose2d max_pool2d avg_pool2d adaptive_avg_pool2d
+        adaptive_max_pool2d layer_norm rms_norm group_norm batch_norm scaled_dot_product_attention dropout
+        cross_entropy
     """.split()
     ]
 )

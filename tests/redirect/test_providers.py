@@ -26,7 +26,8 @@ musa.is_initialized = musa._is_in_bad_fork = lambda: False
 musa._lazy_init = lambda: None
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("musa", musa)
 kernels = torch.library.Library("aten", "IMPL")
-kernels.impl("empty.memory_format", lambda size, dtype=None, **_: torch._C._acc.create_empty_tensor(size, torch.float32), "PrivateUse1")
+empty = lambda size, **_: torch._C._acc.create_empty_tensor(size, torch.float32)
+kernels.impl("empty.memory_format", empty, "PrivateUse1")
 """.replace("NAMES", repr(sorted(TORCH_MUSA)))
 
 CHECKS = """

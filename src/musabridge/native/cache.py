@@ -51,7 +51,7 @@ def check_writable() -> None:
 def unwritable(error: OSError) -> MusabridgeError:
     return MusabridgeError(
         f"The build cache {cache_root()} cannot be written: {error.strerror}.",
-        f"Set {settings.CACHE_DIR} to a writable folder, or fill this one beforehand with `musabridge build`.",
+        f"Set {settings.CACHE_DIR} to a writable folder, or fill this one first with `musabridge build`.",
     )
 
 

@@ -40,7 +40,8 @@ py::dict memory_stats(c10::DeviceIndex device) {
   ADD(segment)
   ADD(active)
   ADD(inactive_split)
-  ADD(allocated_bytes) ADD(reserved_bytes) ADD(active_bytes) ADD(inactive_split_bytes) ADD(requested_bytes)
+  ADD(allocated_bytes)
+  ADD(reserved_bytes) ADD(active_bytes) ADD(inactive_split_bytes) ADD(requested_bytes)
       ADD(oversize_allocations) ADD(oversize_segments) ADD(num_alloc_retries) ADD(num_ooms)
           ADD(num_sync_all_streams) ADD(num_device_alloc) ADD(num_device_free) ADD(max_split_size)
 #undef ADD

@@ -10,9 +10,9 @@ _REASONS = {
         "MUSAPluggableAllocator", "MemPool", "MemPoolContext", "change_current_allocator", "use_mem_pool",
         "use_unified_cpu_allocator", "_set_allocator_settings",
     ),
-    "it keeps no history of allocations; use memory_snapshot()": ("_dump_snapshot", "_record_memory_history"),
-    "it does not use muBLAS; create a handle of your own": ("current_blas_handle", "current_blaslt_handle"),
-    "it builds CUDA extensions as they are; use torch.utils.cpp_extension": ("BuildExtension", "MUSAExtension"),
+    "it keeps no allocation history; use memory_snapshot()": ("_dump_snapshot", "_record_memory_history"),
+    "it uses no muBLAS; create your own handle": ("current_blas_handle", "current_blaslt_handle"),
+    "it builds CUDA sources; use torch.utils.cpp_extension": ("BuildExtension", "MUSAExtension"),
 }  # fmt: skip
 
 

@@ -31,11 +31,11 @@ _WINDOW = "{stride, padding, dilation, transposed, output_padding, groups}"
 _ATTENTION = "{query, key, value, attn_bias, is_causal, scale}"
 _IS_IMAGE = "require((self.dim() == 3 || self.dim() == 4) && self.size(-1) > 0 && self.size(-2) > 0);"
 
-# fmt: off
 CATEGORIES = {
     "unary": _elementwise("Unary", _UNARY, "build_unary_op(call.result(), self)"),
     "predicate": Category(
-        "Unary", "unary(call.result(), self.scalar_type(), $mode, self$scalars);",
+        "Unary",
+        "unary(call.result(), self.scalar_type(), $mode, self$scalars);",
         shapes="call.adopt(predicate_result(call.result(), self));",
     ),
     "clip": _elementwise("Unary", "clip(call.result(), op.common_dtype(), self, $bounds);"),
@@ -44,46 +44,55 @@ CATEGORIES = {
     "ternary": _elementwise(
         "Ternary", "ternary(call.result(), op.common_dtype(), $mode, self, tensor1, tensor2, value);"
     ),
+    "interpolation": Category("Binary", "interpolate(call.result(), self, end, weight.toDouble());"),
     "where": Category("Ternary", "where(call, condition, self, other);", "self.scalar_type()"),
     "fill": Category("Fill", "fill_with(self, $value);"),
     "masked_fill": Category("Fill", "masked_fill(self, mask, value);"),
-
     "product": Category("MatMul", "multiply(call.dense_result(), $first, $second);"),
-    "product_and_sum": Category("MatMul", "multiply(call.dense_result(), $second, $third, self, beta, alpha);"),
-
+    "product_and_sum": Category(
+        "MatMul", "multiply(call.dense_result(), $second, $third, self, beta, alpha);"
+    ),
     "reduce": Category(
-        "Reduce", "reduce_over(call.dense_result(), self, $dims, {$mode$scalars});", _RESULT, defaults={"dims": "dim"}
+        "Reduce",
+        "reduce_over(call.dense_result(), self, $dims, {$mode$scalars});",
+        _RESULT,
+        defaults={"dims": "dim"},
     ),
     "spread": Category(
         "Reduce",
         "place_reduced(call, self, dim, keepdim);\n"
-        "reduce_over(call.dense_result(), self, dim, {.mode = $mode, .correction = correction.value_or(1).toInt()});",
+        "reduce_over(call.dense_result(), self, dim,\n"
+        "            {.mode = $mode, .correction = correction.value_or(1).toInt()});",
     ),
-    "extreme": Category("Reduce", "select_extreme(call.dense_result(0), call.dense_result(1), $mode, self, dim);"),
+    "extreme": Category(
+        "Reduce", "select_extreme(call.dense_result(0), call.dense_result(1), $mode, self, dim);"
+    ),
     "extreme_index": Category("Reduce", "select_extreme({}, call.dense_result(), $mode, self, dim);"),
     "softmax": Category("Softmax", "softmax(call.dense_result(), $mode, self, dim);"),
     "softmax_backward": Category(
         "Softmax", "softmax_backward(call.dense_result(), $mode, grad_output, output, dim);"
     ),
     "accumulate": Category("Cum", "cumulate(call.dense_result(), $mode, self, dim);", _RESULT),
-    "sort": Category("Sort", "sort_along(call.dense_result(0), call.dense_result(1), self, dim, descending);"),
+    "sort": Category(
+        "Sort", "sort_along(call.dense_result(0), call.dense_result(1), self, dim, descending);"
+    ),
     "top_k": Category("TopK", "top_k(call.dense_result(0), call.dense_result(1), self, k, dim, largest);"),
-
     "concatenate": Category("Concat", "concatenate(call, tensors, dim);", _RESULT),
     "gather": Category("GatherX", "gather(call.dense_result(), self, dim, index);"),
     "index_select": Category("GatherX", "index_select(call, self, dim, index);"),
     "scatter": Category("Scatter", "scatter(call.dense_result(), $mode, self, dim, index, $source);"),
-
     "convolution": Category("Convolution", f"convolve(call, input, weight, bias, {_WINDOW});"),
     "convolution_backward": Category(
         "Convolution", f"convolve_backward(call, grad_output, input, weight, {_WINDOW}, output_mask);", _INPUT
     ),
     "pool": Category(
-        "Pooling", "pool(call.dense_result(), $indices, self, {$mode$window});",
+        "Pooling",
+        "pool(call.dense_result(), $indices, self, {$mode$window});",
         defaults={"indices": "call.dense_result(1)"},
     ),
     "pool_backward": Category(
-        "Pooling", "pool_backward(call.dense_result(), $indices, grad_output, {$mode$window});",
+        "Pooling",
+        "pool_backward(call.dense_result(), $indices, grad_output, {$mode$window});",
         defaults={"indices": "indices"},
     ),
     "adaptive_average": Category(
@@ -101,20 +110,23 @@ CATEGORIES = {
         "call.place(0, self.sizes(), {}, self.options());\n"
         "pool_backward(call.result(), {}, grad_output, {$mode});",
     ),
-
     "layer_norm": Category("LayerNorm", "layer_norm(call, input, normalized_shape, weight, bias, eps);"),
     "layer_norm_backward": Category(
         "LayerNorm",
-        "layer_norm_backward(call, grad_out, input, normalized_shape, mean, rstd, weight, bias, output_mask);",
+        "layer_norm_backward(call, grad_out, input, normalized_shape, mean, rstd, weight, bias,\n"
+        "                    output_mask);",
         _INPUT,
     ),
     "rms_norm": Category("RMSNorm", "rms_norm(call, input, normalized_shape, weight, eps);"),
     "rms_norm_backward": Category(
-        "RMSNorm", "rms_norm_backward(call, grad_out, input, normalized_shape, rstd, weight, output_mask);", _INPUT
+        "RMSNorm",
+        "rms_norm_backward(call, grad_out, input, normalized_shape, rstd, weight, output_mask);",
+        _INPUT,
     ),
     "group_norm": Category("GroupNorm", "group_norm(call, input, weight, bias, group, eps);"),
     "batch_norm": Category(
-        "BatchNorm", "batch_norm(call, input, weight, bias, $running, training, momentum, eps);",
+        "BatchNorm",
+        "batch_norm(call, input, weight, bias, $running, training, momentum, eps);",
         defaults={"running": "running_mean, running_var"},
     ),
     "batch_norm_backward": Category(
@@ -127,12 +139,10 @@ CATEGORIES = {
     "attention_backward": Category(
         "ScaledDotProductAttention", f"attend_backward(call, {_ATTENTION}, grad_out, out, logsumexp);"
     ),
-
     "draw": Category("muRAND", "draw_$draw(call.dense_result(), $parameters, generator);"),
     "dropout": Category("Dropout", "dropout(call, input, p);"),
     "dropout_backward": Category("Dropout", "dropout_backward(call, grad_output, mask, scale);"),
 }
-# fmt: on
 
 # Blanks that a row may leave out. When given, they continue a list of arguments.
 TRAILING_BLANKS = ("scalars", "window")

@@ -118,7 +118,7 @@ def _shape_rule(function: NativeFunction) -> str | None:
     if not (function.structured or function.structured_delegate):
         return None
     group = NativeFunctionsGroup.from_dict({form.func.kind(): form for form in related(function)})
-    return group and meta.name(group)
+    return meta.name(group) if group else None
 
 
 def _kind(argument: Argument) -> str:

@@ -100,6 +100,7 @@ TABLE = (
     row("threshold_backward", "binary", "THRESHOLD_BW", FLOATS, scalars="threshold"),
     row("leaky_relu_backward", "binary", "LEAKY_RELU_BW", FLOATS, scalars="negative_slope"),
 
+    row("lerp.Scalar", "interpolation", "", FLOATS),
     row("addcmul", "ternary", "ADDCMUL_ALPHA", NUMBERS),
     row("addcdiv", "ternary", "ADDCDIV_ALPHA", FLOATS),
     row("where.self", "where", "SELECT", MUDNN),

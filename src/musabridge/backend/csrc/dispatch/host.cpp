@@ -52,15 +52,8 @@ class Mirror {
   at::Tensor to_host(const at::Tensor& tensor) {
     if (!tensor.is_privateuseone()) return tensor;
     at::Tensor& host = pairs_.at(tensor.unsafeGetTensorImpl()).host;
-    if (host.defined()) return host;
-    Shared* shared = tensor.has_storage() ? &storages_.at(tensor.storage().unsafeGetStorageImpl()) : nullptr;
-    if (!shared || !shared->written || shared->tensors == 1) return host = copied_with_strides(tensor);
-    // Operands that alias a written one must alias on the host too, for its values and its overlap errors.
-    if (!shared->host)
-      shared->host = at::empty({0}, tensor.options().dtype(at::kByte)).set_(tensor.storage()).cpu().storage();
-    host = view_of(shared->host, tensor, tensor.storage_offset());
-    host._set_conj(tensor.is_conj());
-    host._set_neg(tensor.is_neg());
+    // Some kernels keep what their gradient needs only if an operand asks for one.
+    if (!host.defined()) host = copied(tensor).set_requires_grad(tensor.requires_grad());
     return host;
   }
 
@@ -94,6 +87,18 @@ class Mirror {
   }
 
  private:
+  at::Tensor copied(const at::Tensor& tensor) {
+    Shared* shared = tensor.has_storage() ? &storages_.at(tensor.storage().unsafeGetStorageImpl()) : nullptr;
+    if (!shared || !shared->written || shared->tensors == 1) return copied_with_strides(tensor);
+    // Operands that alias a written one must alias on the host too, for its values and its overlap errors.
+    if (!shared->host)
+      shared->host = at::empty({0}, tensor.options().dtype(at::kByte)).set_(tensor.storage()).cpu().storage();
+    const at::Tensor host = view_of(shared->host, tensor, tensor.storage_offset());
+    host._set_conj(tensor.is_conj());
+    host._set_neg(tensor.is_neg());
+    return host;
+  }
+
   struct Pair {
     at::Tensor device, host;
     bool written = false;

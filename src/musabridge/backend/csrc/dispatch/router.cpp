@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include "../kernels/guards.h"
 #include "call.h"
@@ -126,6 +127,10 @@ void register_kernels(std::initializer_list<KernelForms> kernels) {
 
 void register_fallbacks() {
   using enum c10::DispatchKey;
+  // In torch 2.9, an extension's operator with no derivative could not be called on an outside device.
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(AutogradPrivateUse1)) {
+    library("_", AutogradPrivateUse1).fallback(torch::autograd::basicAutogradNotImplementedFallback());
+  }
   for (c10::DispatchKey key : {PrivateUse1, SparsePrivateUse1, SparseCsrPrivateUse1})
     library("_", key).fallback(router(nullptr));
 }

@@ -9,9 +9,11 @@ namespace {
 
 using AttentionOp = dnn::ScaledDotProductAttention;
 
-// The math form's weights, and any mask, are made for a few batch items at a time and never kept, so
-// that memory does not grow with the square of the length.
-constexpr int64_t kScoresAtOnce = int64_t{1} << 25;
+// The math form's weights, and any mask, are made a tile at a time and never kept, so that memory does not
+// grow with the square of the length.
+constexpr int64_t kScoresAtOnce = int64_t{1} << 26;
+// Short tiles let causal attention skip most of the keys that it would only mask.
+constexpr int64_t kCausalRows = 128;
 
 template <class Op>
 constexpr bool kHasScale = requires(Op op) { op.SetScale(1.0); };
@@ -25,6 +27,24 @@ void set_scale(Op& op, std::optional<double> scale) {
   }
 }
 
+// As on CUDA, a result keeps its operand's order of heads and positions, so that views of it work alike.
+Tensor empty_in_order_of(const Tensor& x, int64_t width, ScalarType type) {
+  if (x.stride(1) >= x.stride(2))
+    return at::empty({x.size(0), x.size(1), x.size(2), width}, x.options().dtype(type));
+  return at::empty({x.size(0), x.size(2), x.size(1), width}, x.options().dtype(type)).transpose(1, 2);
+}
+
+// Some batch items, some of their queries, and the keys that those can see.
+struct Tile {
+  int64_t item, end_item, row, end_row, end_key;
+
+  Tensor queries(const Tensor& x) const { return x.slice(0, item, end_item).slice(2, row, end_row); }
+  Tensor keys(const Tensor& x) const { return x.slice(0, item, end_item).slice(2, 0, end_key); }
+  Tensor scores_for(const Tensor& y) const {
+    return at::empty({y.size(0), y.size(1), y.size(2), end_key}, y.options());
+  }
+};
+
 class Attention {
  public:
   explicit Attention(const AttentionInputs& inputs) : in_(inputs) {
@@ -35,14 +55,12 @@ class Attention {
              v.size(3) == q.size(3) && (!in_.causal || q.size(2) == k.size(2));
     type_ = flash_ ? q.scalar_type() : at::kFloat;
     if (in_.bias.defined()) {
-      mask_ = in_.bias.to(type_);
+      bias_ = in_.bias.to(type_);
       if (guarded(Guard::masked_rows)) {
-        dead_rows_ = mask_.amax(-1, true) == -INFINITY;
-        mask_ = mask_.masked_fill(dead_rows_, 0);
+        dead_rows_ = bias_.amax(-1, true) == -INFINITY;
+        bias_ = bias_.masked_fill(dead_rows_, 0);
       }
-      mask_ = mask_.expand({q.size(0), q.size(1), q.size(2), k.size(2)});
-    } else if (in_.causal && !flash_) {
-      mask_ = at::arange(q.size(2), q.device()).unsqueeze(1) >= at::arange(k.size(2), q.device());
+      bias_ = bias_.expand({q.size(0), q.size(1), q.size(2), k.size(2)});
     }
     MUDNN(op_.SetComputeMode(compute_mode(type_)));
     MUDNN(op_.SetEmbedDim(q.size(1) * v.size(3)));
@@ -55,54 +73,78 @@ class Attention {
   }
 
   void forward(const Tensor& out, const Tensor& logsumexp) {
-    for_each_chunk([&](auto chunk) {
-      Operand q(input(chunk(in_.query))), k(input(chunk(in_.key))), v(input(chunk(in_.value))),
-          mask(mask_of(chunk)), no_dropout(none_);
+    for_each_tile([&](const Tile& tile, Operand& q, Operand& k, Operand& v, Operand& mask) {
+      Operand no_dropout(none_);
       if (flash_) {
-        MUDNN(op_.RunFlash(handle(), Operand(chunk(out)), Operand(chunk(logsumexp)), q, k, v, mask,
-                           no_dropout, scratch()));
-      } else {
-        write_as(chunk(out), type_, [&](const Tensor& y) {
-          MUDNN(op_.RunMath(handle(), Operand(y), Operand(scores_for(y)), q, k, v, mask, no_dropout,
-                            scratch()));
-        });
+        MUDNN(op_.RunFlash(handle(), Operand(tile.queries(out)), Operand(tile.queries(logsumexp)), q, k, v,
+                           mask, no_dropout, scratch()));
+        return;
       }
+      write_as(tile.queries(out), type_, [&](const Tensor& y) {
+        MUDNN(op_.RunMath(handle(), Operand(y), Operand(tile.scores_for(y)), q, k, v, mask, no_dropout,
+                          scratch()));
+      });
     });
     if (dead_rows_.defined()) out.masked_fill_(dead_rows_, 0);
   }
 
-  void backward(const std::array<Tensor, 3>& results, Tensor gradient, const Tensor& out,
-                const Tensor& logsumexp) {
+  std::array<Tensor, 3> backward(Tensor gradient, const Tensor& out, const Tensor& logsumexp) {
     if (dead_rows_.defined()) gradient = gradient.masked_fill(dead_rows_, 0);
-    for_each_chunk([&](auto chunk) {
-      Operand q(input(chunk(in_.query))), k(input(chunk(in_.key))), v(input(chunk(in_.value))),
-          mask(mask_of(chunk)), no_dropout(none_);
-      const Tensor dout = guarded(Guard::dense_flash_gradient) ? input(chunk(gradient)) : chunk(gradient);
+    const auto like = [&](const Tensor& x) { return empty_in_order_of(x, x.size(3), type_); };
+    const Tensor dq = like(in_.query), dk = like(in_.key), dv = like(in_.value);
+    // Every tile of queries adds to the gradients of the keys and values.
+    if (!flash_) dk.zero_(), dv.zero_();
+    for_each_tile([&](const Tile& tile, Operand& q, Operand& k, Operand& v, Operand& mask) {
+      Operand no_dropout(none_);
+      const Tensor dout =
+          guarded(Guard::dense_flash_gradient) ? input(tile.queries(gradient)) : tile.queries(gradient);
+      std::array parts = {tile.queries(dq), tile.keys(dk), tile.keys(dv)};
       if (flash_) {
-        MUDNN(op_.RunFlashBwd(handle(), Operand(chunk(results[0])), Operand(chunk(results[1])),
-                              Operand(chunk(results[2])), Operand(dout), q, k, v, mask, Operand(chunk(out)),
-                              Operand(chunk(logsumexp)), no_dropout, scratch()));
+        MUDNN(op_.RunFlashBwd(handle(), Operand(parts[0]), Operand(parts[1]), Operand(parts[2]),
+                              Operand(dout), q, k, v, mask, Operand(tile.queries(out)),
+                              Operand(tile.queries(logsumexp)), no_dropout, scratch()));
         return;
       }
-      Operand weights(scores_for(dout));
+      Operand weights(tile.scores_for(dout));
       MUDNN(op_.RunMath(handle(), Operand(at::empty_like(dout)), weights, q, k, v, mask, no_dropout,
                         scratch()));
-      const auto like = [&](const Tensor& x) { return at::empty(chunk(x).sizes(), dout.options()); };
-      const std::array parts = {like(in_.query), like(in_.key), like(in_.value)};
+      for (Tensor& part : parts) part = at::empty(part.sizes(), part.options());
       MUDNN(op_.RunMathBwd(handle(), Operand(parts[0]), Operand(parts[1]), Operand(parts[2]),
-                           Operand(scores_for(dout)), Operand(dout), q, k, v, weights, no_dropout,
+                           Operand(tile.scores_for(dout)), Operand(dout), q, k, v, weights, no_dropout,
                            scratch()));
-      for (int i : {0, 1, 2}) copy_values(chunk(results[i]), parts[i], true);
+      tile.queries(dq).copy_(parts[0]);
+      tile.keys(dk).add_(parts[1]);
+      tile.keys(dv).add_(parts[2]);
     });
+    const ScalarType type = in_.query.scalar_type();
+    return {dq.to(type), dk.to(type), dv.to(type)};
   }
 
  private:
   template <class Body>
-  void for_each_chunk(Body body) const {
-    const int64_t batch = in_.query.size(0), scores = in_.query.size(1) * in_.query.size(2) * in_.key.size(2);
-    const int64_t step = flash_ && !mask_.defined() ? batch : std::max<int64_t>(1, kScoresAtOnce / scores);
-    for (int64_t start = 0; start < batch; start += step)
-      body([=](const Tensor& x) { return x.slice(0, start, start + step); });
+  void for_each_tile(Body body) const {
+    const int64_t batch = in_.query.size(0), heads = in_.query.size(1), length = in_.query.size(2),
+                  keys = in_.key.size(2);
+    const int64_t rows =
+        flash_ ? length
+               : std::clamp<int64_t>(kScoresAtOnce / (heads * keys), 1, in_.causal ? kCausalRows : length);
+    const int64_t items =
+        flash_ && !bias_.defined() ? batch : std::max<int64_t>(1, kScoresAtOnce / (heads * rows * keys));
+    for (int64_t row = 0; row < length; row += rows) {
+      const int64_t end_row = std::min(row + rows, length),
+                    seen = in_.causal ? std::min(end_row, keys) : keys;
+      Tensor causal_mask = none_;
+      if (in_.causal && !flash_)
+        causal_mask =
+            at::arange(row, end_row, none_.device()).unsqueeze(1) >= at::arange(seen, none_.device());
+      for (int64_t item = 0; item < batch; item += items) {
+        const Tile tile = {item, item + items, row, end_row, seen};
+        Operand q(input(tile.queries(in_.query))), k(input(tile.keys(in_.key))),
+            v(input(tile.keys(in_.value)));
+        Operand mask(bias_.defined() ? tile.queries(bias_).contiguous() : causal_mask);
+        body(tile, q, k, v, mask);
+      }
+    }
   }
 
   // The flash form reads strided operands in place, but not broadcast ones.
@@ -111,27 +153,12 @@ class Attention {
     return flash_ && !broadcast && x.stride(3) == 1 ? x : dense(x, type_);
   }
 
-  template <class Chunk>
-  Tensor mask_of(Chunk chunk) const {
-    return !mask_.defined() ? none_ : mask_.dim() == 2 ? mask_ : chunk(mask_).contiguous();
-  }
-
-  Tensor scores_for(const Tensor& y) const {
-    return at::empty({y.size(0), y.size(1), y.size(2), in_.key.size(2)}, y.options());
-  }
-
   const AttentionInputs& in_;
   AttentionOp op_;
   bool flash_;
   ScalarType type_;
-  Tensor mask_, dead_rows_, none_ = at::empty({0}, at::device(kMusa).dtype(at::kBool));
+  Tensor bias_, dead_rows_, none_ = at::empty({0}, at::device(kMusa).dtype(at::kBool));
 };
-
-// As on CUDA, the result keeps the query's order of heads and positions, so that views of it work alike.
-Tensor empty_in_order_of(const Tensor& x, int64_t width) {
-  if (x.stride(1) >= x.stride(2)) return at::empty({x.size(0), x.size(1), x.size(2), width}, x.options());
-  return at::empty({x.size(0), x.size(2), x.size(1), width}, x.options()).transpose(1, 2);
-}
 
 // Dropout goes to torch's own composition: muDNN's could not be seeded from our generator.
 int64_t choose_attention(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& mask,
@@ -153,7 +180,7 @@ int64_t choose_attention(const Tensor& q, const Tensor& k, const Tensor& v, cons
 
 void attend(Call& call, const AttentionInputs& inputs) {
   const Tensor& q = inputs.query;
-  const Tensor out = empty_in_order_of(q, inputs.value.size(3)),
+  const Tensor out = empty_in_order_of(q, inputs.value.size(3), q.scalar_type()),
                logsumexp = at::zeros(q.sizes().slice(0, 3), q.options().dtype(at::kFloat));
   Attention(inputs).forward(out, logsumexp);
   const auto unused = [&] { return at::empty({}, q.options().dtype(at::kLong)); };
@@ -163,10 +190,8 @@ void attend(Call& call, const AttentionInputs& inputs) {
 
 void attend_backward(Call& call, const AttentionInputs& inputs, const Tensor& gradient, const Tensor& out,
                      const Tensor& logsumexp) {
-  const auto like = [](const Tensor& x) { return empty_in_order_of(x, x.size(3)); };
-  const std::array results = {like(inputs.query), like(inputs.key), like(inputs.value)};
-  Attention(inputs).backward(results, gradient, out, logsumexp);
-  call.give({results[0], results[1], results[2], Tensor()});
+  const auto [dq, dk, dv] = Attention(inputs).backward(gradient, out, logsumexp);
+  call.give({dq, dk, dv, Tensor()});
 }
 
 void register_attention() {

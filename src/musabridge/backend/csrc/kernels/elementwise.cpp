@@ -200,6 +200,15 @@ void clip(const Tensor& out, ScalarType type, const Tensor& x, const std::option
   unary(out, type, UnaryMode::CLIP, x, from.toDouble() > to.toDouble() ? to : from, to);
 }
 
+// From the nearer end, so that weights 0 and 1 are exact.
+void interpolate(const Tensor& out, const Tensor& start, const Tensor& end, double weight) {
+  const ScalarType type = at::promote_types(start.scalar_type(), at::kFloat);
+  const Tensor step = at::empty_like(out, type);
+  binary(step, type, BinaryMode::SUB_ALPHA, end, start, 1);
+  const bool near_start = std::abs(weight) < 0.5;
+  binary(out, type, BinaryMode::ADD_ALPHA, near_start ? start : end, step, near_start ? weight : weight - 1);
+}
+
 void where(Call& call, const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
   const ScalarType type = at::native::result_type({if_true, if_false});
   require(condition.scalar_type() == at::kBool &&

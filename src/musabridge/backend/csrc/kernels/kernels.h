@@ -54,6 +54,7 @@ void ternary(const Tensor& out, ScalarType type, dnn::Ternary::Mode mode, const 
              const Tensor& c, const std::optional<Scalar>& alpha = {});
 void clip(const Tensor& out, ScalarType type, const Tensor& x, const std::optional<Scalar>& low,
           const std::optional<Scalar>& high);
+void interpolate(const Tensor& out, const Tensor& start, const Tensor& end, double weight);
 void where(Call& call, const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
 Tensor predicate_result(const Tensor& out, const Tensor& x);
 void fill_with(const Tensor& out, const Scalar& value);

@@ -52,7 +52,8 @@ void check_mudnn(dnn::Status status, const char* call) {
   NAMED(NOT_INITIALIZED)
   NAMED(ALLOC_FAILED)
   NAMED(NOT_SUPPORTED)
-  NAMED(INTERNAL_ERROR) NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
+  NAMED(INTERNAL_ERROR)
+  NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
 #undef NAMED
       throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
 }

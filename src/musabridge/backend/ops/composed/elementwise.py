@@ -33,9 +33,19 @@ def _on_booleans(logical: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., T
     return apply
 
 
-composes("mul.Tensor", "minimum", "bitwise_and.Tensor")(_on_booleans(torch.logical_and))
+composes("mul.Tensor", "minimum")(_on_booleans(torch.logical_and))
 composes("add.Tensor", "maximum", "bitwise_or.Tensor")(_on_booleans(torch.logical_or))
 composes("bitwise_xor.Tensor")(_on_booleans(torch.logical_xor))
+
+
+@composes("bitwise_and.Tensor")
+def _bitwise_and(a: Tensor, b: Tensor | Number) -> Tensor:
+    if _are_booleans(a, b):
+        return torch.logical_and(a, torch.as_tensor(b))
+    # A boolean keeps at most the lowest bit. Text generation tracks unfinished rows this way.
+    number, flag = (b, a) if _are_booleans(a) else (a, b)
+    require(_are_booleans(flag) and not torch.as_tensor(number).is_floating_point())
+    return torch.as_tensor(number % 2 * flag)
 
 
 @composes("bitwise_not")
@@ -121,16 +131,6 @@ def _integer_power(x: Tensor, exponent: Number) -> Tensor:
     for bit in f"{exponent:b}":
         result = result * result * x if bit == "1" else result * result
     return result
-
-
-@composes("lerp.Scalar_out")
-def _lerp_by_number(start: Tensor, end: Tensor, weight: Number, *, out: Tensor) -> Tensor:
-    """Writes straight to `out`, because Adam does this for every parameter."""
-    require(start.is_floating_point() and start.dtype == end.dtype)
-    step = widened(end) - start
-    # From the nearer end, so that weights 0 and 1 are exact.
-    origin, share = (start, weight) if abs(weight) < 0.5 else (end, weight - 1)
-    return torch.add(origin, step, alpha=share, out=out)
 
 
 @composes("lerp.Tensor")

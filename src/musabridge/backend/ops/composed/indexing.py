@@ -44,6 +44,10 @@ class _Selection:
         )
 
 
+def _share_memory(a: Tensor, b: Tensor) -> bool:
+    return a.untyped_storage() is b.untyped_storage()
+
+
 def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
     """A 1-D index as `scatter` wants it."""
     return index.reshape([-1 if each == dim % like.dim() else 1 for each in range(like.dim())]).expand_as(
@@ -68,7 +72,7 @@ def _index_put(
     unsafe: bool = False,
 ) -> Tensor:
     require(values.dtype == x.dtype and torch._debug_has_internal_overlap(x) != 1)
-    require(not any(torch._C._is_alias_of(x, each) for each in (values, *indices) if each is not None))
+    require(not any(_share_memory(x, each) for each in (values, *indices) if each is not None))
     mask = indices[0] if len(indices) == 1 else None
     if mask is not None and mask.dtype == torch.bool and values.numel() == 1 and not accumulate:
         require(mask.shape == x.shape[: mask.dim()])
@@ -82,7 +86,7 @@ def _index_put(
     (merged.scatter_add_ if accumulate else merged.scatter_)(
         place, _spread(selection.positions, source, place), source
     )
-    if not torch._C._is_alias_of(merged, x):
+    if not _share_memory(merged, x):
         selection.arranged.copy_(merged.view(selection.arranged.shape))
     return x
 

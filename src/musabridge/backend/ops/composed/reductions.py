@@ -10,7 +10,7 @@ from torch import Tensor
 from musabridge.backend.ops.composed.elementwise import widened
 from musabridge.backend.ops.composed.registry import composes, require
 
-Dims = Sequence[int] | None
+Dims = list[int] | None
 # Comparing each element with each candidate needs this much memory at most.
 _LARGEST_COMPARISON = 1 << 26
 
@@ -56,7 +56,7 @@ def _nansum(
 
 
 @composes("count_nonzero.dim_IntList")
-def _count_nonzero(x: Tensor, dim: Sequence[int]) -> Tensor:
+def _count_nonzero(x: Tensor, dim: Dims) -> Tensor:
     return (x != 0).sum(dim)
 
 
