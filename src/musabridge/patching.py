@@ -35,12 +35,13 @@ class Journal:
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Replace a function or method with `wrapper(original, *args, **kwargs)`."""
         original = getattr(owner, name)
+        is_static = name == "__new__" or isinstance(vars(owner).get(name), staticmethod)
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
             return wrapper(original, *args, **kwargs)
 
-        self.add(owner, name, staticmethod(wrapped) if name == "__new__" else wrapped)
+        self.add(owner, name, staticmethod(wrapped) if is_static else wrapped)
 
     def compute(self, module: ModuleType, name: str, getter: Callable[[ModuleType], Any]) -> None:
         """Make a module's attribute a property. Assigning to it still works, as mocks expect."""

@@ -84,6 +84,16 @@ def test_causal_attention_over_several_tiles(queries, keys, dtype):
     )
 
 
+@pytest.mark.usefixtures("musa")
+def test_transformer_layers_infer_without_their_fused_kernels():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, batch_first=True), 2).eval()
+    x, padding = torch.randn(1, 3, 8), torch.tensor([[False, False, True]])
+    with torch.no_grad():
+        expected = model(x, src_key_padding_mask=padding)
+        actual = model.cuda()(x.cuda(), src_key_padding_mask=padding.cuda())
+    torch.testing.assert_close(actual[:, :2].cpu(), expected[:, :2])
+
+
 @pytest.mark.usefixtures("two_devices", "no_fallback")
 def test_a_model_on_the_second_device():
     model, x = (make() for make in MODELS["gpt2"])

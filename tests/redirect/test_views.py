@@ -60,7 +60,7 @@ def test_compiled_code_branches_as_eager_code_does():
         import torch
         conditions = [
             "x.device.type == 'cuda'", "'cuda' in str(x.device)", "f'{x.device}' == 'cuda:0'", "x.is_cuda",
-            "torch.cuda.is_available()",
+            "torch.cuda.is_available()", "torch.version.cuda", "torch.cuda.get_device_capability() >= (8, 0)",
             "(x.cpu().cuda() + torch.ones(1, device='cuda')).device == x.device",
         ]
         x = torch.ones(1).cuda()

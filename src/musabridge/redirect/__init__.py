@@ -3,6 +3,7 @@
 from musabridge.patching import patches_in
 from musabridge.redirect import (
     amp,
+    cuda_absent,
     cuda_devices,
     cuda_memory,
     cuda_random,
@@ -29,6 +30,7 @@ PATCHES = patches_in(
     cuda_memory,
     cuda_random,
     cuda_tools,
+    cuda_absent,
     amp,
     data_parallel,
     dynamo,

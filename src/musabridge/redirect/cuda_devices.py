@@ -29,6 +29,10 @@ class _CudaDeviceProperties:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
+def reported_cuda_version(as_cuda: bool) -> str | None:
+    return "{}.{}".format(*cuda_version()) if as_cuda else None
+
+
 def _properties(device: Any, as_cuda: bool) -> Any:
     native = musa().get_device_properties(torch.cuda._get_device_index(device, optional=True))
     return _CudaDeviceProperties(native) if as_cuda else native
@@ -44,9 +48,7 @@ def _availability(journal: Journal) -> None:
     provide(journal, "is_available", lambda: caller_sees_cuda() and device_count() > 0)
     journal.replace(torch.backends.cuda, "is_built", lambda: True)
     # One frame further up, because the attribute's descriptor is in between.
-    journal.compute(
-        torch.version, "cuda", lambda _: "{}.{}".format(*cuda_version()) if caller_sees_cuda(2) else None
-    )
+    journal.compute(torch.version, "cuda", lambda _: reported_cuda_version(caller_sees_cuda(2)))
 
 
 @patch("cuda.initialization")

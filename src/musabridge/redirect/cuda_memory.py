@@ -35,6 +35,11 @@ def _memory(journal: Journal) -> None:
         musa().set_per_process_memory_fraction(fraction, _index(device))
         fractions[_index(device)] = fraction
 
+    def device_memory_used(device: Any = None) -> int:
+        free, total = musa().mem_get_info(_index(device))
+        return int(total - free)
+
+    provide(journal, "device_memory_used", device_memory_used)
     provide(journal, "set_per_process_memory_fraction", set_fraction)
     provide(
         journal, "get_per_process_memory_fraction", lambda device=None: fractions.get(_index(device), 1.0)

@@ -46,6 +46,10 @@ def _traced_module() -> str | None:
     return tracer.output.current_tx.f_globals.get("__name__") if tracer else "torch"
 
 
+def traced_code_sees_cuda() -> bool:
+    return bool(extension().sees_cuda({"__name__": _traced_module()}))
+
+
 def truth_for_all() -> bool:
     return settings.choice(settings.VIEW, "cuda", "musa") == "musa"
 
