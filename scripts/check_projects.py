@@ -24,6 +24,8 @@ BUILDS = [
     *itertools.product(("causal-conv1d", "spatial-correlation-sampler"), LAUNCHERS),
 ]
 SAMPLED_PER_TEST = 12
+# Each of its cases launches ten thousand times.
+SAMPLED_ONCE = "test_causal_conv1d_race_condition"
 # causal-conv1d asks for nine NVIDIA architectures. The baseline needs only this card's.
 NATIVE_NVCC = """#!/bin/sh
 for word; do shift; case $word in -gencode|arch=*) ;; *) set -- "$@" "$word";; esac; done
@@ -68,7 +70,11 @@ class Sample:
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         tests = [list(cases) for _, cases in itertools.groupby(items, lambda item: item.originalname)]
         pick = random.Random(0).sample
-        items[:] = [case for cases in tests for case in pick(cases, min(len(cases), SAMPLED_PER_TEST))]
+        items.clear()
+        for cases in tests:
+            items += pick(
+                cases, 1 if cases[0].originalname == SAMPLED_ONCE else min(len(cases), SAMPLED_PER_TEST)
+            )
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.when == "call" or not report.passed:

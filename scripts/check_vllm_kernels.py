@@ -39,7 +39,8 @@ def build(vllm: Path, library: Path) -> None:
 
     def compile_source(name: str) -> Path:
         output = library.with_name(f"{name.replace('/', '-')}.o")
-        subprocess.run(["nvcc", *flags, "-c", folders[1] / name, "-o", output], check=True)
+        if not output.exists():  # Paged attention takes minutes, so an interrupted run resumes.
+            subprocess.run(["nvcc", *flags, "-c", folders[1] / name, "-o", output], check=True)
         if name.endswith("torch_bindings.cpp"):  # It registers every operator, and most are not built here.
             subprocess.run(["objcopy", "--wildcard", "--weaken-symbol=_Z*", output], check=True)
         return output

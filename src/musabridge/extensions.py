@@ -19,6 +19,7 @@ _BUILDER = "torch.utils.cpp_extension"
 
 def patches(provider: Provider) -> list[Patch]:
     return [
+        *([Patch("custom_operators", _skip_autograd, "torch")] if provider.is_ours else []),
         Patch("nvcc", functools.partial(_patch_environment, provider), "torch"),
         Patch("cpp_extension", functools.partial(_patch_builder, provider), _BUILDER),
     ]
@@ -86,6 +87,20 @@ def _digest(provider: Provider, source: Path | None) -> str:
         stamps,
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _skip_autograd(journal: Journal) -> None:
+    """torch 2.9 cannot call an extension's operator on an outside device unless it has an autograd kernel.
+
+    Delete this when 2.10 is the oldest torch.
+    """
+    import torch
+
+    key = "AutogradPrivateUse1"
+    if not torch._C._dispatch_has_backend_fallback(getattr(torch._C.DispatchKey, key)):
+        library = torch.library.Library("_", "IMPL")
+        library.fallback(torch.library.fallthrough_kernel, key)
+        journal.on_undo(library._destroy)
 
 
 def _patch_environment(provider: Provider, journal: Journal) -> None:

@@ -23,6 +23,7 @@ _MODES: dict[str, Mode] = {
     "-c --compile -dc --device-c -dw --device-w": "compile",
     "-E --preprocess": "preprocess",
     "-M -MM --generate-dependencies --generate-nonsystem-dependencies": "dependencies",
+    "-link --link": "link",
     "-lib --lib": "archive",
     "-dlink --device-link": "device-link",
     "-V --version": "version",
@@ -156,10 +157,10 @@ class _Reader:
         while self.waiting:
             word = self.waiting.popleft()
             name, equals, value = word.partition("=")
-            if self.is_nvcc and word in flags.REFUSED.split():
+            if self.is_nvcc and name in flags.REFUSED.split():
                 raise MusabridgeError(
                     f"nvcc's option {word} has no counterpart on MUSA.",
-                    "Compile to an object or a library instead, with -c or -shared.",
+                    "Compile to an object or a library instead, with -c or -shared, and name it with -o.",
                 )
             if word in self.switches:
                 self.switches[word]()

@@ -57,7 +57,7 @@ SETTINGS: dict[str, str | dict[str, str]] = {
 # Options that ask for NVIDIA's own formats or for nvcc's inner steps.
 REFUSED = (
     "--ptx -ptx --cubin -cubin --fatbin -fatbin --optix-ir -optix-ir --ltoir -ltoir --cuda -cuda "
-    "--dryrun -dryrun --run -run"
+    "--dryrun -dryrun --run -run --output-directory -odir"
 )
 # nvcc hands these to g++; mcc is Clang, and fails on them.
 GCC_ONLY = re.compile(r"-f(?:no-gnu-unique|concepts\S*|abi-version=\d+|no-var-tracking\S*|coroutines)")

@@ -43,21 +43,20 @@ class TorchBuilder:
         return [f"-gencode=arch=compute_{level},code=sm_{level}" for level in levels]
 
     def include_paths(self, original: Original, *args: Any, **kwargs: Any) -> list[str]:
-        args, kwargs = _with_cuda_for_musa(args, kwargs)
         paths: list[str] = original(*args, **kwargs)
-        if self._cuda_include not in paths:
+        if not _asks_for_gpu(*args, **kwargs):
             return paths
         toolchain = self._toolchain()
-        paths.remove(self._cuda_include)
+        paths = [path for path in paths if path != self._cuda_include]
         provider = toolchain.provider_includes if set(paths) & set(toolchain.torch_includes) else []
         return [*provider, *paths, *toolchain.sdk_includes, self._cuda_include]
 
     def library_paths(self, original: Original, *args: Any, **kwargs: Any) -> list[str]:
-        args, kwargs = _with_cuda_for_musa(args, kwargs)
         paths: list[str] = original(*args, **kwargs)
-        if str(Path(self._cuda_include).with_name("lib64")) not in paths:
+        if not _asks_for_gpu(*args, **kwargs):
             return paths
-        return [*self._linker().library_dirs, *paths]
+        cuda_names = str(Path(self._cuda_include).with_name("lib64"))
+        return list(dict.fromkeys([*self._linker().library_dirs, *paths, cuda_names]))
 
     def build_extensions(self, original: Original, command: Any) -> None:
         """At this late point, subclasses have finished changing their extensions and fetching sources."""
@@ -147,13 +146,9 @@ class TorchBuilder:
         return [self._nvcc, f"{HOST}={shlex.join(compiler)}", *flags]
 
 
-def _with_cuda_for_musa(
-    args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _asks_for_gpu(device_type: str = "cpu", *args: Any, **kwargs: Any) -> bool:
     """`device.type` may be either word."""
-    if args[:1] == ("musa",):
-        return ("cuda", *args[1:]), kwargs
-    return args, kwargs | ({"device_type": "cuda"} if kwargs.get("device_type") == "musa" else {})
+    return device_type in ("cuda", "musa")
 
 
 def _marks(sources: Iterable[str]) -> list[str]:

@@ -6,8 +6,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import filelock
-
 from musabridge.errors import MusabridgeError
 from musabridge.patching import Journal
 
@@ -56,6 +54,8 @@ class _Baton:
     """torch's lock is a file, which a killed build leaves behind for the next to wait on for ever."""
 
     def __init__(self, path: str) -> None:
+        import filelock
+
         self._lock = filelock.FileLock(f"{path}.musabridge")
 
     def try_acquire(self) -> bool:

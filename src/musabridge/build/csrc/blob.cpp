@@ -1,4 +1,5 @@
 #include <ATen/ops/from_blob.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "../include/musabridge/blob.h"
 #include "status.h"
