@@ -24,9 +24,9 @@ def test_in_place_on_a_view_changes_only_the_view():
 
 
 def test_out_is_resized_and_returned():
-    out = torch.empty(0, dtype=torch.int64, device="cuda")
-    assert torch.nonzero(torch.tensor([0, 5, 7]).cuda(), out=out) is out
-    assert out.tolist() == [[1], [2]]
+    out = torch.empty(0, device="cuda")
+    assert torch.hypot(torch.tensor([[3.0], [0]]).cuda(), torch.tensor([4.0]).cuda(), out=out) is out
+    assert out.tolist() == [[5], [4]]
 
 
 def test_aliased_operands_stay_aliased():

@@ -57,17 +57,19 @@ def test_users_can_change_the_view(monkeypatch, variable, value, expected):
 def test_compiled_code_branches_as_eager_code_does():
     run(
         """
-        import torch
+        import sys, types, torch
         conditions = [
             "x.device.type == 'cuda'", "'cuda' in str(x.device)", "f'{x.device}' == 'cuda:0'", "x.is_cuda",
             "torch.cuda.is_available()", "torch.version.cuda", "torch.cuda.get_device_capability() >= (8, 0)",
             "(x.cpu().cuda() + torch.ones(1, device='cuda')).device == x.device",
         ]
         x = torch.ones(1).cuda()
-        for module in ("program", "vllm.model"):
+        for name in ("program", "sglang"):
+            module = sys.modules[name] = types.ModuleType(name)
+            module.torch = torch
             for condition in conditions:
-                f = eval(f"lambda x: x + 1 if {condition} else x - 1", {"__name__": module, "torch": torch})
+                f = eval(f"lambda x: x + 1 if {condition} else x - 1", vars(module))
                 compiled = torch.compile(f, backend="aot_eager", fullgraph=True)
-                assert compiled(x).item() == f(x).item(), (module, condition)
+                assert compiled(x).item() == f(x).item(), (name, condition)
         """
     )

@@ -11,12 +11,22 @@ from musabridge.backend.ops.composed.registry import composes, require
 _INDEX_TYPES = (torch.int64, torch.int32)
 
 
+def _without_masks(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    plain: list[Tensor | None] = []
+    for index in indices:
+        if index is None or index.dtype != torch.bool:
+            plain.append(index)
+        else:
+            require(index.dim() and index.shape == x.shape[len(plain) : len(plain) + index.dim()])
+            plain += index.nonzero().unbind(1)
+    return plain
+
+
 class _Selection:
     """An advanced index, as one position for each element of the indexed dimensions merged together."""
 
     def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
-        given = {dim: index for dim, index in enumerate(indices) if index is not None}
-        # A mask's result has a size that only the host can know.
+        given = {dim: index for dim, index in enumerate(_without_masks(x, indices)) if index is not None}
         require(given and x.numel() and all(index.dtype in _INDEX_TYPES for index in given.values()))
         self.dims = list(given)
         extent = math.prod(x.size(dim) for dim in self.dims)
@@ -89,6 +99,54 @@ def _index_put(
     if not _share_memory(merged, x):
         selection.arranged.copy_(merged.view(selection.arranged.shape))
     return x
+
+
+def _true_positions(mask: Tensor) -> Tensor:
+    """In the flattened mask. As on CUDA, the host waits to learn how many there are."""
+    flat = mask.reshape(-1)
+    ranks = flat.cumsum(0)
+    slots = ranks.new_empty(int(ranks[-1]) + 1 if flat.numel() else 1)
+    # Slot 0 takes the false ones.
+    return slots.scatter_(0, ranks * flat, torch.arange(flat.numel(), device=flat.device))[1:]
+
+
+@composes("nonzero")
+def _nonzero(x: Tensor) -> Tensor:
+    require(x.dim() and x.numel())
+    positions = _true_positions(x != 0)
+    steps = [math.prod(x.shape[dim + 1 :]) for dim in range(x.dim())]
+    return torch.stack([positions // step % size for step, size in zip(steps, x.shape, strict=True)], 1)
+
+
+@composes("masked_select")
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    require(mask.dtype == torch.bool and x.device == mask.device)
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1).index_select(0, _true_positions(mask))
+
+
+@composes("masked_scatter_")
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    require(mask.dtype == torch.bool and source.dtype == x.dtype)
+    positions = _true_positions(mask.expand_as(x))
+    return x.copy_(
+        x.reshape(-1).scatter(0, positions, source.reshape(-1).narrow(0, 0, len(positions))).view(x.shape)
+    )
+
+
+@composes("repeat_interleave.Tensor")
+def _repeated_positions(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
+    require(repeats.dim() == 1 and repeats.dtype in _INDEX_TYPES and repeats.numel() and (repeats >= 0).all())
+    ends = repeats.cumsum(0)
+    total = int(ends[-1])
+    require(output_size in (None, total))
+    # Each position is the number of runs that have ended by it.
+    return (
+        ends.new_zeros(total + 1)
+        .scatter_add_(0, ends, torch.ones_like(ends))
+        .cumsum(0)[:total]
+        .to(repeats.dtype)
+    )
 
 
 @composes("index_add")

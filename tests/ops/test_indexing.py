@@ -1,0 +1,52 @@
+"""Advanced indexing, composed on the device, against the CPU on random indices."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+SHAPE = (3, 4, 2, 5)
+KINDS = ("all", "step", "number", "list", "column", "mask", "none")
+
+
+def index_of(kinds, seed, device):
+    chance, index, sizes = torch.Generator().manual_seed(seed), [], iter(SHAPE)
+    for kind in kinds:
+        size = 1 if kind == "none" else next(sizes)
+        picks = torch.randperm(size, generator=chance)[:2]
+        choices = {
+            "all": slice(None),
+            "step": slice(None, None, 2),
+            "number": -1,
+            "list": (picks - size).to(device),
+            "column": picks[:, None].to(device),
+            "mask": torch.zeros(size, dtype=torch.bool).index_fill(0, picks, True).to(device),
+            "none": None,
+        }
+        index.append(choices[kind])
+    return tuple(index)
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_reads_writes_and_gradients_match_the_cpu():
+    @settings(max_examples=150, derandomize=True, deadline=None, database=None)
+    @given(st.lists(st.sampled_from(KINDS), min_size=1, max_size=4), st.integers(0, 99))
+    def check(kinds, seed):
+        def results(device):
+            x = torch.arange(120.0, device=device).view(SHAPE).requires_grad_()
+            index = index_of(kinds, seed, device)
+            picked, written, filled = x[index], x.detach().clone(), x.detach().clone()
+            written[index] = -picked.detach()
+            filled[index] = 7
+            return picked, written, filled, torch.autograd.grad(picked.square().sum(), x)
+
+        torch.testing.assert_close(results("musa"), results("cpu"), check_device=False)
+
+    check()
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_printing_stays_on_the_device():
+    assert (
+        repr(torch.tensor([1.5, 0, torch.inf]).cuda()) == "tensor([1.5000, 0.0000,    inf], device='musa:0')"
+    )
