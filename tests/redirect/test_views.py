@@ -69,6 +69,7 @@ def test_compiled_code_branches_as_eager_code_does():
             module.torch = torch
             for condition in conditions:
                 f = eval(f"lambda x: x + 1 if {condition} else x - 1", vars(module))
+                torch.compiler.reset()
                 compiled = torch.compile(f, backend="aot_eager", fullgraph=True)
                 assert compiled(x).item() == f(x).item(), (name, condition)
         """
