@@ -60,7 +60,7 @@ def diagnose(emulate: str | None) -> dict[str, Any]:
         "compiler": _compiler_version(),
         "cache": {"path": str(cache.cache_root()), "built": built},
         "provider": provider and str(provider),
-        "devices": devices if built else "unknown until `musabridge build` has run",
+        "devices": devices,
         "problems": problems,
     }
 

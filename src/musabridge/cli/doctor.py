@@ -21,6 +21,8 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(report, indent=2))
     else:
+        if not report["cache"]["built"]:
+            report["devices"] = "unknown until `musabridge build` has run"
         for name, value in report.items():
             if name != "problems":
                 print(f"{name:<11} {_describe(value)}")

@@ -1,5 +1,7 @@
 """`torch.cuda`: whether there is a GPU, which one is current, and what it is."""
 
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +11,7 @@ from musabridge.architectures import architecture_for, cuda_capability, cuda_ver
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import as_musa, forward, musa, provide
 from musabridge.redirect.views import caller_sees_cuda
-from musabridge.redirect.visible_devices import note_devices_counted
+from musabridge.redirect.visible_devices import all_devices_hidden, note_devices_counted
 
 
 class _CudaDeviceProperties:
@@ -29,6 +31,15 @@ class _CudaDeviceProperties:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
+@functools.cache
+def _say_no_gpu() -> None:
+    """Printed, not warned: the program is about to choose the CPU, and many programs silence warnings."""
+    print(
+        "musabridge: no MUSA GPU answers, so CUDA is unavailable; `musabridge doctor` says why",
+        file=sys.stderr,
+    )
+
+
 def reported_cuda_version(as_cuda: bool) -> str | None:
     return "{}.{}".format(*cuda_version()) if as_cuda else None
 
@@ -42,7 +53,10 @@ def _properties(device: Any, as_cuda: bool) -> Any:
 def _availability(journal: Journal) -> None:
     def device_count() -> int:
         note_devices_counted()
-        return int(musa().device_count())
+        count = int(musa().device_count())
+        if count == 0 and not all_devices_hidden():
+            _say_no_gpu()
+        return count
 
     provide(journal, "device_count", device_count)
     provide(journal, "is_available", lambda: caller_sees_cuda() and device_count() > 0)

@@ -22,6 +22,10 @@ def reconcile() -> None:
     _set_both(musa_mask if musa_mask not in (agreed, None) else os.environ.get(_CUDA))
 
 
+def all_devices_hidden() -> bool:
+    return os.environ.get(_MUSA) in ("", "-1")
+
+
 def note_devices_counted() -> None:
     global _devices_were_counted
     _devices_were_counted = True
