@@ -15,7 +15,7 @@ benchmarks() {
 }
 
 extensions() {
-    make gpu-extensions PYTHON="$python" READY=
+    make gpu-extensions GPU_PYTHON="$python"
 }
 
 $python -m musabridge build --emulate nvidia || exit

@@ -19,7 +19,6 @@ _BUILDER = "torch.utils.cpp_extension"
 
 def patches(provider: Provider) -> list[Patch]:
     return [
-        *([Patch("custom_operators", _skip_autograd, "torch")] if provider.is_ours else []),
         Patch("nvcc", functools.partial(_patch_environment, provider), "torch"),
         Patch("cpp_extension", functools.partial(_patch_builder, provider), _BUILDER),
     ]
@@ -27,7 +26,10 @@ def patches(provider: Provider) -> list[Patch]:
 
 def environment(provider: Provider) -> dict[str, str]:
     """The variables that lead build tools to the nvcc stand-in. Needs no torch."""
-    home = cuda_home(provider)
+    try:
+        home = cuda_home(provider)
+    except MusabridgeError:
+        return {}  # A read-only cache must not stop a program that builds nothing. A build reports it.
     others = [folder for folder in os.get_exec_path() if folder != str(home / "bin")]
     variables = {"CUDA_HOME": str(home), "CUDA_PATH": str(home)}
     variables["PATH"] = os.pathsep.join([str(home / "bin"), *others])
@@ -89,26 +91,8 @@ def _digest(provider: Provider, source: Path | None) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _skip_autograd(journal: Journal) -> None:
-    """torch 2.9 cannot call an extension's operator on an outside device unless it has an autograd kernel.
-
-    Delete this when 2.10 is the oldest torch.
-    """
-    import torch
-
-    key = "AutogradPrivateUse1"
-    if not torch._C._dispatch_has_backend_fallback(getattr(torch._C.DispatchKey, key)):
-        library = torch.library.Library("_", "IMPL")
-        library.fallback(torch.library.fallthrough_kernel, key)
-        journal.on_undo(library._destroy)
-
-
 def _patch_environment(provider: Provider, journal: Journal) -> None:
-    try:
-        variables = environment(provider)
-    except MusabridgeError:
-        return  # A read-only cache must not stop a program that builds nothing. A build reports it.
-    for name, value in variables.items():
+    for name, value in environment(provider).items():
         journal.set_item(os.environ, name, value)
 
 

@@ -22,6 +22,7 @@ def test_modules_and_commands():
     assert cli("run", "-m", "json.tool", "--help").stdout.startswith("usage:")
     assert cli("run", "sh", "-c", "exit 3", status=3).stdout == ""
     assert "neither a file nor a command" in cli("run", "no-such-thing", status=2).stderr
+    assert "12.4" in cli("run", "sh", "-c", "nvcc -V").stdout
     assert "nothing to run" in cli("run", status=2).stderr
 
 

@@ -10,6 +10,7 @@ that it starts is covered too. Where there is no MUSA installation, the GPUs are
 
 import argparse
 import importlib.metadata
+import importlib.util
 import os
 import re
 import shutil
@@ -42,37 +43,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    command = _command(args)
+    if not (args.module or args.program):
+        raise MusabridgeError("There is nothing to run.", "Give a script, `-m MODULE` or a command.")
     check_installed_torch()
-    plugins = {plugin.name for plugin in importlib.metadata.entry_points(group="torch.backends")}
-    if "musabridge" not in plugins:
-        raise _not_installed_for(sys.executable)
-
-    emulate = args.emulate or os.environ.get(settings.EMULATE) or AUTO
-    # Another plugin may turn out to provide torch.musa, which only shows once torch is imported.
-    if emulate != AUTO or plugins == {"musabridge"}:
-        provider = choose_provider(emulate)
-        emulate = (provider and provider.emulator) or AUTO
-    environment = {
-        **os.environ,
-        **{variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)},
-        **settings.activating(emulate),
-    }
+    os.environ.update(_environment(args))
+    command = _command(args)
     try:
         _restore_signals()
-        os.execve(command[0], command, environment)
+        os.execv(command[0], command)
     except OSError as error:
         raise MusabridgeError(
             f"{command[0]} cannot be run: {error.strerror}.", "Check that it is a program."
         ) from None
 
 
+def _environment(args: argparse.Namespace) -> dict[str, str]:
+    from musabridge import extensions
+
+    plugins = {plugin.name for plugin in importlib.metadata.entry_points(group="torch.backends")}
+    if "musabridge" not in plugins:
+        raise _not_installed_for(sys.executable)
+    emulate = args.emulate or os.environ.get(settings.EMULATE) or AUTO
+    # Another plugin may turn out to provide torch.musa, which only shows once torch is imported.
+    is_decided = emulate != AUTO or plugins == {"musabridge"} or importlib.util.find_spec("torch_musa")
+    provider = choose_provider(emulate) if is_decided else None
+    return {
+        **{variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)},
+        **settings.activating((provider and provider.emulator) or AUTO),
+        **(extensions.environment(provider) if provider else {}),
+    }
+
+
 def _command(args: argparse.Namespace) -> list[str]:
     if args.module:
         return [sys.executable, "-m", *args.module, *args.program]
-    words = args.program[1:] if args.program[:1] == ["--"] else args.program
-    if not words:
-        raise MusabridgeError("There is nothing to run.", "Give a script, `-m MODULE` or a command.")
+    words = args.program[1:] if args.program[0] == "--" and len(args.program) > 1 else args.program
     name, *arguments = words
     # This environment's programs come first, since only they have musabridge, activated or not.
     search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
