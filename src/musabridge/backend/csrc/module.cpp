@@ -35,17 +35,26 @@ int64_t to_python(int64_t number) { return number; }
 py::dict memory_stats(c10::DeviceIndex device) {
   const Allocator::Stats stats = allocator().getDeviceStats(device);
   py::dict result;
-#define ADD(name) result[#name] = to_python(stats.name);
-  ADD(allocation)
-  ADD(segment)
-  ADD(active)
-  ADD(inactive_split)
-  ADD(allocated_bytes)
-  ADD(reserved_bytes) ADD(active_bytes) ADD(inactive_split_bytes) ADD(requested_bytes)
-      ADD(oversize_allocations) ADD(oversize_segments) ADD(num_alloc_retries) ADD(num_ooms)
-          ADD(num_sync_all_streams) ADD(num_device_alloc) ADD(num_device_free) ADD(max_split_size)
+#define ADD(name) result[#name] = to_python(stats.name)
+  ADD(allocation);
+  ADD(segment);
+  ADD(active);
+  ADD(inactive_split);
+  ADD(allocated_bytes);
+  ADD(reserved_bytes);
+  ADD(active_bytes);
+  ADD(inactive_split_bytes);
+  ADD(requested_bytes);
+  ADD(oversize_allocations);
+  ADD(oversize_segments);
+  ADD(num_alloc_retries);
+  ADD(num_ooms);
+  ADD(num_sync_all_streams);
+  ADD(num_device_alloc);
+  ADD(num_device_free);
+  ADD(max_split_size);
 #undef ADD
-              return result;
+  return result;
 }
 
 py::list memory_blocks() {

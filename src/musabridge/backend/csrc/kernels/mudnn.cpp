@@ -47,15 +47,16 @@ void allow_tf32(Handle& handle, bool allowed) {
 void check_mudnn(dnn::Status status, const char* call) {
   if (status == dnn::Status::SUCCESS) return;
 #define NAMED(name) \
-  if (status == dnn::Status::name) throw VendorFailure{call, "muDNN status " #name};
-  NAMED(INVALID_PARAMETER)
-  NAMED(NOT_INITIALIZED)
-  NAMED(ALLOC_FAILED)
-  NAMED(NOT_SUPPORTED)
-  NAMED(INTERNAL_ERROR)
-  NAMED(ARCH_MISMATCH) NAMED(EXECUTION_FAILED)
+  if (status == dnn::Status::name) throw VendorFailure{call, "muDNN status " #name}
+  NAMED(INVALID_PARAMETER);
+  NAMED(NOT_INITIALIZED);
+  NAMED(ALLOC_FAILED);
+  NAMED(NOT_SUPPORTED);
+  NAMED(INTERNAL_ERROR);
+  NAMED(ARCH_MISMATCH);
+  NAMED(EXECUTION_FAILED);
 #undef NAMED
-      throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
+  throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
 }
 
 dnn::Handle& handle() {
