@@ -29,6 +29,8 @@ CALLS = (
     ("gpu.to('cuda')", 1.15, 0),
     ("host.to('cuda')", 1.15, 0),
 )
+# A call that torchada leaves alone. It cancels the machine's drift between that process's two timings.
+CONTROL = "host.neg()"
 ROUNDS = 60
 
 
@@ -39,7 +41,7 @@ def measure(spelling: str, best: dict[str, float]) -> None:
         "host": torch.ones(4),
         "gpu": torch.ones(4, device="musa"),
     }
-    for statement, _, _ in CALLS:
+    for statement in (CONTROL, *(call[0] for call in CALLS)):
         timer = timeit.Timer(statement.replace("'cuda'", repr(spelling)), globals=scope)
         best[statement] = min(
             best.get(statement, float("inf")), *(each / 300 * 1e9 for each in timer.repeat(3, 300))
@@ -72,7 +74,8 @@ def torchada_ratios(emulate: str) -> dict[str, float]:
     __import__("torchada")
     for _ in range(ROUNDS):
         measure("cuda", within)
-    return {statement: within[statement] / without[statement] for statement in within}
+    drift = within[CONTROL] / without[CONTROL]
+    return {statement: within[statement] / without[statement] / drift for statement in within}
 
 
 def main() -> None:
