@@ -10,7 +10,7 @@ from typing import Any
 from musabridge import imports, native, settings
 from musabridge.errors import MusabridgeError
 from musabridge.patching import Journal, PatchSet, patch
-from musabridge.provider import Provider, check_torch_version, choose_provider
+from musabridge.provider import AUTO, Provider, check_torch_version, choose_provider
 
 _lock = threading.RLock()
 # A device cannot be unregistered from torch, so the provider outlives deactivation.
@@ -23,7 +23,7 @@ def activate(emulate: str | None, disable: Iterable[str]) -> bool:
     import torch
 
     with _lock:
-        if _provider is not None and emulate not in (None, "auto", _provider.emulator):
+        if _provider is not None and emulate not in (None, AUTO, _provider.emulator):
             raise MusabridgeError(
                 f"This process already uses {_provider}.", f"Start another process to emulate on {emulate!r}."
             )

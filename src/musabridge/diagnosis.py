@@ -1,7 +1,6 @@
 """Examines the installation for `musabridge doctor`. One fault does not hide the others."""
 
 import importlib.metadata
-import importlib.util
 import json
 import os
 import platform
@@ -13,7 +12,14 @@ from typing import Any, TypeVar
 from musabridge import activation, native, settings
 from musabridge.errors import MusabridgeError
 from musabridge.native import cache, compiler
-from musabridge.provider import AUTO, Provider, check_installed_torch, choose_provider, without_autoload
+from musabridge.provider import (
+    AUTO,
+    Provider,
+    check_installed_torch,
+    choose_provider,
+    has_torch_musa,
+    without_autoload,
+)
 from musabridge.sdk import find_sdk
 
 Result = TypeVar("Result")
@@ -54,8 +60,7 @@ def diagnose(emulate: str | None) -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "torch": torch_version or _version("torch"),
-        "torch_musa": _version("torch_musa")
-        or (importlib.util.find_spec("torch_musa") and "unknown version"),
+        "torch_musa": _version("torch_musa") or ("unknown version" if has_torch_musa() else None),
         "sdk": sdk and str(sdk.root),
         "compiler": _compiler_version(),
         "cache": {"path": str(cache.cache_root()), "built": built},

@@ -40,21 +40,24 @@ class Provider:
         return "torch_musa" if self.kind == "torch_musa" else "the torch.musa that is already registered"
 
 
+def has_torch_musa() -> bool:
+    return "torch_musa" in sys.modules or importlib.util.find_spec("torch_musa") is not None
+
+
 def choose_provider(emulate: str | None, default: str | None = None) -> Provider | None:
     """None means that this machine has no MUSA and that no emulator was asked for."""
     emulate = emulate or settings.choice(settings.EMULATE, *EMULATORS, AUTO) or default
     if emulate not in (None, AUTO, *EMULATORS):
         raise MusabridgeError(f"There is no emulator named {emulate!r}.", "Ask for 'cpu' or 'nvidia'.")
-    has_torch_musa = "torch_musa" in sys.modules or importlib.util.find_spec("torch_musa") is not None
     is_registered = hasattr(sys.modules.get("torch"), "musa")
     if emulate in EMULATORS:
-        if has_torch_musa or is_registered:
+        if has_torch_musa() or is_registered:
             raise MusabridgeError(
                 "The emulator cannot be used: torch_musa or another package provides torch.musa here.",
                 "Run without emulation, or emulate in an environment that lacks that package.",
             )
         return Provider("emulator", emulator=emulate)
-    if has_torch_musa:
+    if has_torch_musa():
         return Provider("torch_musa")
     if is_registered:
         return Provider("registered")

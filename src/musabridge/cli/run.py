@@ -10,7 +10,6 @@ that it starts is covered too. Where there is no MUSA installation, the GPUs are
 
 import argparse
 import importlib.metadata
-import importlib.util
 import os
 import re
 import shutil
@@ -22,7 +21,7 @@ from pathlib import Path
 
 from musabridge import settings
 from musabridge.errors import MusabridgeError
-from musabridge.provider import AUTO, EMULATORS, check_installed_torch, choose_provider
+from musabridge.provider import AUTO, EMULATORS, check_installed_torch, choose_provider, has_torch_musa
 
 _SWITCHES = {
     "--strict": (settings.STRICT, "on the CPU emulator, stop if host code uses device memory directly"),
@@ -65,7 +64,7 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         raise _not_installed_for(sys.executable)
     emulate = args.emulate or os.environ.get(settings.EMULATE) or AUTO
     # Another plugin may turn out to provide torch.musa, which only shows once torch is imported.
-    is_decided = emulate != AUTO or plugins == {"musabridge"} or importlib.util.find_spec("torch_musa")
+    is_decided = emulate != AUTO or plugins == {"musabridge"} or has_torch_musa()
     provider = choose_provider(emulate) if is_decided else None
     return {
         **{variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)},

@@ -9,7 +9,7 @@ import torch
 
 from musabridge.architectures import architecture_for, cuda_capability, cuda_version
 from musabridge.patching import Journal, patch
-from musabridge.redirect.forwarding import as_musa, forward, musa, provide
+from musabridge.redirect.forwarding import as_musa, device_index, forward, musa, provide
 from musabridge.redirect.views import caller_sees_cuda
 from musabridge.redirect.visible_devices import all_devices_hidden, note_devices_counted
 
@@ -45,7 +45,7 @@ def reported_cuda_version(as_cuda: bool) -> str | None:
 
 
 def _properties(device: Any, as_cuda: bool) -> Any:
-    native = musa().get_device_properties(torch.cuda._get_device_index(device, optional=True))
+    native = musa().get_device_properties(device_index(device))
     return _CudaDeviceProperties(native) if as_cuda else native
 
 

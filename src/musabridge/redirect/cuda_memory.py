@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
-from musabridge.redirect.forwarding import forward, musa, provide
+from musabridge.redirect.forwarding import device_index, forward, musa, provide
 
 _FORWARDED = (
     "change_current_allocator", "empty_cache", "get_allocator_backend", "max_memory_allocated",
@@ -13,10 +13,6 @@ _FORWARDED = (
     "memory_stats", "memory_stats_as_nested_dict", "memory_summary", "reset_accumulated_memory_stats",
     "reset_peak_memory_stats", "use_mem_pool",
 )  # fmt: skip
-
-
-def _index(device: Any) -> int:
-    return torch.cuda._get_device_index(device, optional=True)
 
 
 @patch("cuda.memory")
@@ -32,17 +28,19 @@ def _memory(journal: Journal) -> None:
     fractions: dict[int, float] = {}  # torch_musa can set one, but not tell it.
 
     def set_fraction(fraction: float, device: Any = None) -> None:
-        musa().set_per_process_memory_fraction(fraction, _index(device))
-        fractions[_index(device)] = fraction
+        musa().set_per_process_memory_fraction(fraction, device_index(device))
+        fractions[device_index(device)] = fraction
 
     def device_memory_used(device: Any = None) -> int:
-        free, total = musa().mem_get_info(_index(device))
+        free, total = musa().mem_get_info(device_index(device))
         return int(total - free)
 
     provide(journal, "device_memory_used", device_memory_used)
     provide(journal, "set_per_process_memory_fraction", set_fraction)
     provide(
-        journal, "get_per_process_memory_fraction", lambda device=None: fractions.get(_index(device), 1.0)
+        journal,
+        "get_per_process_memory_fraction",
+        lambda device=None: fractions.get(device_index(device), 1.0),
     )
 
 
@@ -51,7 +49,7 @@ def _raw_memory(journal: Journal) -> None:
     owners: dict[int, torch.Tensor] = {}
 
     def allocate(size: int, device: Any = None, stream: Any = None) -> int:
-        index = _index(device)
+        index = device_index(device)
         with musa().stream(musa().ExternalStream(stream, index) if isinstance(stream, int) else stream):
             owner = torch.empty(size, dtype=torch.uint8, device=torch.device("musa", index))
         owners[owner.data_ptr()] = owner

@@ -24,6 +24,11 @@ def as_musa(argument: Any) -> Any:
     return argument
 
 
+def device_index(device: Any) -> int:
+    """The index that an argument names, which is the current device's if it names none."""
+    return torch.cuda._get_device_index(device, optional=True)
+
+
 def translating(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A wrapper for `Journal.wrap` that passes every argument through `as_musa`."""
     return original(*map(as_musa, args), **{name: as_musa(value) for name, value in kwargs.items()})
