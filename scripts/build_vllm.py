@@ -1,12 +1,14 @@
 """Compile vLLM's unpatched stable-ABI sources for MUSA, against this Python's torch. Prints a row for each.
 
-It uses the NVIDIA emulator's mcc, so it needs nvcc, but no GPU and no CUDA build of torch.
+It uses the NVIDIA emulator's mcc, so it needs nvcc and cuBLAS's headers, but no GPU or CUDA build of torch.
+Every file is compiled to an object, machine code included, but without optimisation.
 Exits 1 unless both torch_bindings.cpp build, and 40 of the .cu files that need no CUTLASS.
 """
 
 import argparse
 import os
 import re
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -30,6 +32,8 @@ FLAGS = [
     "-DENABLE_FP8",
 ]
 STANDARD = "-std=c++20"
+# For the real nvcc behind the emulator's mcc.
+UNOPTIMISED = "NVCC_APPEND_FLAGS=--Ofast-compile=max"
 _INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)', re.MULTILINE)
 
 
@@ -62,14 +66,17 @@ def main() -> int:
     parser.add_argument("vllm", type=Path, help="vLLM 0.24.0's source folder")
     parser.add_argument("--only", default="", help="a regular expression that a file's path must contain")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--timeout", type=int, default=1800, help="seconds for one file")
+    parser.add_argument("--timeout", type=int, default=900, help="CPU seconds for one step of one file")
     args = parser.parse_args()
 
     home = extensions.cuda_home(Provider("emulator", emulator="nvidia"))
     folders = include_folders(args.vllm.resolve())
-    search = [*folders, *installation.prepare(home).torch_includes, sysconfig.get_path("include")]
-    command = [home / "bin" / "nvcc", STANDARD, *FLAGS, *(f"-I{folder}" for folder in search), "-c"]
-    sources = sorted([*folders[1].rglob("*.cu"), *folders[1].rglob("torch_bindings.cpp")])
+    toolchain = installation.prepare(home)
+    os.environ["PYTORCH_MCC"] = shlex.join(["env", UNOPTIMISED, toolchain.mcc])
+    search = [*folders, *toolchain.torch_includes, sysconfig.get_path("include")]
+    command = [home / "bin" / "nvcc", STANDARD, "-O0", *FLAGS, *(f"-I{folder}" for folder in search), "-c"]
+    kernels = sorted(folders[1].rglob("*.cu"), key=lambda source: source.stat().st_size)
+    sources = [*sorted(folders[1].rglob("torch_bindings.cpp")), *kernels]
 
     def build(source: Path) -> bool:
         started = time.monotonic()
@@ -77,21 +84,18 @@ def main() -> int:
             row = "refused: it needs CUTLASS, whose MUSA counterpart ships apart from the SDK"
         else:
             with tempfile.TemporaryDirectory() as scratch:
-                limited = ["timeout", str(args.timeout), *command, source, "-o", f"{scratch}/object.o"]
+                limited = ["prlimit", f"--cpu={args.timeout}", *command, source, "-o", f"{scratch}/object.o"]
                 done = subprocess.run(limited, capture_output=True, text=True, errors="replace")
-            outcomes = {0: "builds", 124: f"not finished in {args.timeout} s"}
-            row = outcomes.get(done.returncode) or f"refused: {reason(done.stderr)}"
+            row = f"refused: {reason(done.stderr)}" if done.returncode else "builds"
         print(f"{source.relative_to(folders[1])} ({time.monotonic() - started:.0f} s): {row}", flush=True)
         return row == "builds"
 
     chosen = [source for source in sources if re.search(args.only, str(source))]
     with ThreadPoolExecutor(args.jobs) as pool:
         built = [source for source, builds in zip(chosen, pool.map(build, chosen), strict=True) if builds]
-    kernels = sum(source.suffix == ".cu" for source in built)
-    print(
-        f"torch {torch.__version__}: {kernels} .cu files and {len(built) - kernels} torch_bindings.cpp build."
-    )
-    return 0 if kernels >= REQUIRED and len(built) - kernels == 2 else 1
+    count = len(set(built) & set(kernels))
+    print(f"torch {torch.__version__}: {count} .cu files and {len(built) - count} torch_bindings.cpp build.")
+    return 0 if count >= REQUIRED and len(built) - count == 2 else 1
 
 
 if __name__ == "__main__":

@@ -5,25 +5,31 @@ spatial-correlation-sampler must match their CPU paths. FOLDER keeps the builds 
 """
 
 import argparse
+import contextlib
 import filecmp
 import itertools
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
 import time
+from collections import ChainMap
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 LAUNCHERS = {"cuda": [], "musa": [sys.executable, "-m", "musabridge", "run", "--emulate", "nvidia"]}
-BUILDS = [
-    ("torch-scatter", "musa"),
-    *itertools.product(("causal-conv1d", "spatial-correlation-sampler"), LAUNCHERS),
-]
-SAMPLED_PER_TEST = 12
+# The sides that each is built for, and the function that compares it with its CPU path.
+PROJECTS = {
+    "causal-conv1d": (("cuda", "musa"), None),
+    "torch-scatter": (("musa",), "scatter_paths"),
+    "spatial-correlation-sampler": (("cuda", "musa"), "correlation_paths"),
+}
+SAMPLED_PER_TEST = 24
 # Each of its cases launches ten thousand times.
 SAMPLED_ONCE = "test_causal_conv1d_race_condition"
 # causal-conv1d asks for nine NVIDIA architectures. The baseline needs only this card's.
@@ -31,13 +37,14 @@ NATIVE_NVCC = """#!/bin/sh
 for word; do shift; case $word in -gencode|arch=*) ;; *) set -- "$@" "$word";; esac; done
 exec nvcc -arch=native "$@"
 """
+# One file of causal-conv1d holds 1,080 kernels. This spreads them over the cores, on both sides alike.
+VARIABLES = {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE", "NVCC_APPEND_FLAGS": "--split-compile=0"}
 
 
 def install(corpus: Path, folder: Path, project: str, side: str) -> bool:
     source, started = folder / f"{project}-{side}", time.monotonic()
     shutil.copytree(corpus / project, source, dirs_exist_ok=True)
-    variables = {"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}
-    variables |= {"PYTORCH_NVCC": str(folder / "native-nvcc")} if side == "cuda" else {}
+    variables = VARIABLES | ({"PYTORCH_NVCC": str(folder / "native-nvcc")} if side == "cuda" else {})
     if project == "torch-scatter":
         # It builds one file at a time, and its CUDA libraries hold the CPU paths too.
         (folder / "parallel.cfg").write_text("[build_ext]\nparallel = 4\n")
@@ -56,39 +63,40 @@ def install(corpus: Path, folder: Path, project: str, side: str) -> bool:
 
 
 def in_child(folder: Path, side: str, *arguments: Any) -> bool:
+    """Its output is printed in one piece, since children run side by side."""
     path = os.pathsep.join(filter(None, [str(folder / side), os.environ.get("PYTHONPATH")]))
-    words = [*LAUNCHERS[side], sys.executable, __file__, "--child", *arguments]
-    return subprocess.run(words, env=os.environ | {"PYTHONPATH": path}, cwd=folder).returncode == 0
+    words = [*LAUNCHERS[side], sys.executable, Path(__file__).absolute(), "--child", *arguments]
+    done = subprocess.run(
+        words, env=os.environ | {"PYTHONPATH": path}, cwd=folder, capture_output=True, text=True
+    )
+    print(done.stdout + (done.stderr[-2000:] if done.returncode else ""), end="")
+    return done.returncode == 0
 
 
 class Sample:
-    """A pytest plugin that keeps the same few cases of every test, and records how they end."""
+    """A pytest plugin that keeps the same few cases of a test, and records how they end."""
 
     def __init__(self) -> None:
         self.outcomes: dict[str, str] = {}
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        tests = [list(cases) for _, cases in itertools.groupby(items, lambda item: item.originalname)]
-        pick = random.Random(0).sample
-        items.clear()
-        for cases in tests:
-            items += pick(
-                cases, 1 if cases[0].originalname == SAMPLED_ONCE else min(len(cases), SAMPLED_PER_TEST)
-            )
+        count = 1 if items and items[0].originalname == SAMPLED_ONCE else SAMPLED_PER_TEST
+        items[:] = random.Random(0).sample(items, min(len(items), count))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.when == "call" or not report.passed:
-            self.outcomes[report.nodeid.rpartition("::")[2]] = report.outcome
+            cause = f": {report.longrepr.reprcrash.message[:200]}" if report.failed else ""
+            self.outcomes[report.nodeid.rpartition("::")[2]] = report.outcome + cause
 
 
-def own_tests(tests: str, results: str) -> None:
+def own_test(test: str, results: str) -> None:
     import pytest
 
     sample = Sample()
-    pytest.main(
-        [tests, "-q", "--tb=line", "-rN", "-p", "no:cacheprovider", "--import-mode=importlib"], [sample]
-    )
+    with contextlib.redirect_stdout(sys.stderr):
+        status = pytest.main([test, "-q", "-p", "no:cacheprovider", "--import-mode=importlib"], [sample])
     Path(results).write_text(json.dumps(sample.outcomes))
+    sys.exit(0 if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) else 1)
 
 
 def compare_with_cpu(name: str, function: Any, *inputs: Any) -> None:
@@ -102,68 +110,97 @@ def compare_with_cpu(name: str, function: Any, *inputs: Any) -> None:
         gradients = torch.autograd.grad(output.square().sum(), [each for each in moved if each.requires_grad])
         results.append([each.detach().cpu() for each in (output, *gradients)])
     assert "musa" in repr(output), "the GPU's result is not on a musa device"
-    torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-4)
-    print(f"{name} matches its CPU path")
+    torch.testing.assert_close(
+        results[1], results[0], rtol=1e-4, atol=1e-4, msg=lambda text: f"{name}: {text}"
+    )
 
 
-def cpu_paths() -> None:
-    from functools import partial
-
+def scatter_paths() -> None:
     import torch
     import torch_scatter
+
+    torch.manual_seed(0)
+    index, pointers = torch.randint(0, 40, (500,)), torch.tensor([0, 3, 3, 120, 499, 500])
+    operations = (
+        ("scatter", partial(torch_scatter.scatter, dim=0), index),
+        ("segment_coo", torch_scatter.segment_coo, index.sort().values),
+        ("segment_csr", torch_scatter.segment_csr, pointers),
+    )
+    # Vectors and matrices have kernels of their own.
+    values = [
+        torch.randn(500, *width, dtype=dtype)
+        for width in ((), (7,))
+        for dtype in (torch.float32, torch.float64)
+    ]
+    cases = list(itertools.product(operations, ("sum", "mean", "min", "max"), values))
+    for (name, function, indices), reduce, each in cases:
+        compare_with_cpu(f"{name} {reduce}", partial(function, reduce=reduce), each, indices)
+    print(f"torch-scatter: {len(cases)} cases match the CPU's outputs and gradients")
+
+
+def correlation_paths() -> None:
+    import torch
     from spatial_correlation_sampler import spatial_correlation_sample
 
     torch.manual_seed(0)
-    values, index = torch.randn(500, 7, dtype=torch.float64), torch.randint(0, 40, (500,))
-    pointers = torch.tensor([0, 3, 3, 120, 499, 500])
-    for reduce in ("sum", "mean", "min", "max"):
-        for name, function, indices in (
-            ("scatter", partial(torch_scatter.scatter, dim=0), index),
-            ("segment_coo", torch_scatter.segment_coo, index.sort().values),
-            ("segment_csr", torch_scatter.segment_csr, pointers),
-        ):
-            compare_with_cpu(f"{name} {reduce}", partial(function, reduce=reduce), values, indices)
-    images = torch.randn(2, 2, 5, 12, 14, dtype=torch.float64)
-    for options in ({"patch_size": 3}, {"kernel_size": 3, "patch_size": 5, "stride": 2, "padding": 1}):
+    settings = ({"patch_size": 3}, {"kernel_size": 3, "patch_size": 5, "stride": 2, "padding": 1})
+    cases = list(itertools.product(settings, (torch.float32, torch.float64)))
+    for options, dtype in cases:
+        images = torch.randn(2, 2, 5, 12, 14, dtype=dtype) / 4
         compare_with_cpu(f"correlation {options}", partial(spatial_correlation_sample, **options), *images)
+    print(f"spatial-correlation-sampler: {len(cases)} cases match the CPU's outputs and gradients")
 
 
 def compare_own_tests(corpus: Path, folder: Path) -> bool:
-    def outcomes(side: str) -> dict[str, str]:
-        results = folder / f"{side}.json"
-        results.write_text("{}")
-        in_child(folder, side, "own_tests", corpus / "causal-conv1d" / "tests", results)
-        return dict(json.loads(results.read_text()))
+    """Each test has its own process, so that a fault on the device spoils no other."""
+    tests = [
+        f"{file}::{name}"
+        for file in sorted((corpus / "causal-conv1d" / "tests").glob("test_*.py"))
+        for name in re.findall(r"^def (test_\w+)", file.read_text(), re.MULTILINE)
+    ]
 
-    with ThreadPoolExecutor() as pool:
-        cuda, musa = pool.map(outcomes, LAUNCHERS)
-    different = [name for name in cuda if cuda[name] != musa.get(name)]
-    for name in different:
-        print(f"{name}: {cuda[name]} on CUDA, {musa.get(name)} on MUSA")
+    def outcomes(side: str, test: str) -> dict[str, str]:
+        results = folder / f"{side}-{test.rpartition('::')[2]}.json"
+        finished = in_child(folder, side, "own_test", test, results)
+        return dict(json.loads(results.read_text())) if finished else {test: "failed: it did not finish"}
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        runs = {side: pool.map(partial(outcomes, side), tests) for side in LAUNCHERS}
+        cuda, musa = (ChainMap(*each) for each in runs.values())
+    lost = [name for name in cuda if cuda[name] == "passed" != musa.get(name)]
+    for name in sorted({*cuda, *musa}):
+        if cuda.get(name) != musa.get(name) or cuda[name].startswith("failed"):
+            print(f"{name}\n  on CUDA: {cuda.get(name)}\n  on MUSA: {musa.get(name)}")
     passed = [sum(outcome == "passed" for outcome in side.values()) for side in (cuda, musa)]
     print(f"causal-conv1d: of {len(cuda)} sampled tests, {passed[0]} pass on CUDA and {passed[1]} on MUSA")
-    return bool(passed[0]) and all(musa.get(name) == "passed" for name in different)
+    return bool(passed[0]) and not lost
+
+
+def check(corpus: Path, folder: Path, project: str) -> bool:
+    sides, child = PROJECTS[project]
+    with ThreadPoolExecutor() as pool:
+        if not all(list(pool.map(partial(install, corpus, folder, project), sides))):
+            return False
+    return in_child(folder, "musa", child) if child else compare_own_tests(corpus, folder)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=lambda path: Path(path).resolve())
     parser.add_argument("folder", type=lambda path: Path(path).resolve())
+    parser.add_argument("--only", nargs="+", choices=PROJECTS, default=list(PROJECTS), metavar="PROJECT")
     args = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
     args.folder.mkdir(parents=True, exist_ok=True)
     (args.folder / "native-nvcc").write_text(NATIVE_NVCC)
     (args.folder / "native-nvcc").chmod(0o755)
-    with ThreadPoolExecutor(len(BUILDS)) as pool:
-        built = {build: pool.submit(install, args.corpus, args.folder, *build) for build in BUILDS}
-        tested = all(built["causal-conv1d", side].result() for side in LAUNCHERS) and compare_own_tests(
-            args.corpus, args.folder
-        )
-        all_built = all(each.result() for each in built.values())
-    return 0 if in_child(args.folder, "musa", "cpu_paths") and tested and all_built else 1
+    with ThreadPoolExecutor() as pool:
+        return 0 if all(list(pool.map(partial(check, args.corpus, args.folder), args.only))) else 1
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
-        {"own_tests": own_tests, "cpu_paths": cpu_paths}[sys.argv[2]](*sys.argv[3:])
+        children = (own_test, scatter_paths, correlation_paths)
+        {child.__name__: child for child in children}[sys.argv[2]](*sys.argv[3:])
     else:
         sys.exit(main())
