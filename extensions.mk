@@ -31,7 +31,7 @@ bench-extensions: $(READY) $(CORPUS)/.fetched
 # Builds real projects with and without musabridge, checks their results and compares their kernels' times.
 gpu-extensions: $(CORPUS)/.fetched
 	rm -rf $(GPU_BUILDS)
-	$(ON_NVIDIA) tests/conformance/run.py --cases tests/build/kernels.txt
+	$(GPU_PYTHON) -m musabridge selftest --emulate nvidia extension kernels
 	$(GPU_PYTHON) scripts/check_projects.py $(CORPUS) $(GPU_BUILDS)
 	$(GPU_PYTHON) scripts/check_vllm_kernels.py $(CORPUS)/vllm $(GPU_BUILDS)/cuda/vllm.so
 	$(ON_NVIDIA) scripts/check_vllm_kernels.py $(CORPUS)/vllm $(GPU_BUILDS)/musa/vllm.so

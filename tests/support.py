@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from musabridge import settings
+from musabridge.selftest import supervisor
+
 EMULATOR = os.environ.get("MUSABRIDGE_EMULATE", "cpu")
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "musabridge"]
@@ -40,6 +43,15 @@ def python(code, **options):
 
 def run(code, *flags, **options):
     return cli("run", "--emulate", EMULATOR, *flags, sys.executable, "-c", textwrap.dedent(code), **options)
+
+
+def selftest(*names, **variables):
+    """The names of these checks of one part, none of which may fail."""
+    variables = settings.activating(EMULATOR) | variables
+    results = list(supervisor.run(names[0].partition("/")[0], names, variables, None))
+    failures = [f"{each.name}: {each.detail}" for each in results if each.outcome == "failed"]
+    assert not failures, "\n".join(failures)
+    return [each.name for each in results if each.outcome == "passed"]
 
 
 def occupy_stream(seconds=0.5):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import selftest
 from torch.utils.cpp_extension import TORCH_LIB_PATH, include_paths
 
 from musabridge import build
@@ -59,9 +60,5 @@ def test_custom_builds_need_only_the_two_helpers(project):
     assert torch.ops.custom.rows(torch.ones(3), "ab") == 5
 
 
-def test_the_conformance_case(project):
-    here = Path(__file__).parent
-    done = project.python(
-        here.parent / "conformance/run.py", "--cases", here / "kernels.txt", "--only", "stable"
-    )
-    assert done.stdout == "1 passed, 0 failed\n"
+def test_the_conformance_case():
+    assert selftest("kernels/stable") == ["kernels/stable/strings_lists_tuples_and_deleters"]

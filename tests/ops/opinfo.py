@@ -10,13 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-# (relative, absolute), before scaling by the size of the result.
-TOLERANCES = {
-    torch.float64: (1e-7, 1e-7),
-    torch.float32: (1e-4, 1e-5),
-    torch.float16: (4e-3, 2e-3),
-    torch.bfloat16: (3e-2, 2e-2),
-}
+from musabridge.selftest.comparison import difference
+
 # Their values are random or undefined, so only shapes and dtypes can agree. test_random.py checks the draws.
 UNPREDICTABLE = ("empty", "new_empty", "resize_", "resize_as_")
 # Which of several equal elements these pick is unspecified, so their indices are checked through the values.
@@ -83,28 +78,6 @@ def evaluate(op, sample, device, dtype=None):
         return results
     weights = [(torch.arange(each.numel()) % 7 / 4 - 0.5).view(each.shape).to(each) for each in outputs]
     return [*results, *torch.autograd.grad(outputs, leaves, weights, allow_unused=True)]
-
-
-def difference(actual, expected, dtype):
-    if not isinstance(expected, torch.Tensor):
-        return (
-            None
-            if actual == expected or (actual != actual and expected != expected)
-            else f"{actual} != {expected}"
-        )
-    actual, expected = (each.detach().cpu().to_dense() for each in (actual, expected))
-    relative = absolute = 0
-    if expected.is_floating_point() or expected.is_complex():
-        relative, absolute = max(TOLERANCES.get(each, (1e-4, 1e-5)) for each in (dtype, actual.real.dtype))
-        finite = expected[expected.isfinite()].abs()
-        absolute *= max(1, finite.max().item()) if finite.numel() else 1
-    try:
-        torch.testing.assert_close(
-            actual, expected, rtol=relative, atol=absolute, equal_nan=True, check_dtype=False
-        )
-    except AssertionError as error:
-        return str(error)
-    return None
 
 
 def check_sample(op, sample, dtype):

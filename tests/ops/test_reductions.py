@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 import torch
-from ops.opinfo import TOLERANCES
+
+from musabridge.selftest.comparison import TOLERANCES
 
 aten = torch.ops.aten
 pytestmark = [

@@ -1,0 +1,1 @@
+"""What `musabridge selftest` runs. Each part is a module whose `checks()` names its checks."""

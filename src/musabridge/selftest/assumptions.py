@@ -1,0 +1,176 @@
+"""What musabridge takes for granted about the SDK and torch_musa, where no other part would notice."""
+
+import importlib
+import inspect
+import math
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
+
+import musabridge
+from musabridge.architectures import architecture_for
+from musabridge.redirect import forwarding
+from musabridge.redirect.forwarding import musa
+from musabridge.selftest.check import Check, NotApplicableError, expect, named
+from musabridge.selftest.comparison import difference
+
+Functions = dict[str, Callable[[torch.Tensor], Any]]
+_EXTREMES: Functions = {
+    "max": lambda x: x.max(1),
+    "min": lambda x: x.min(1),
+    "argmax": lambda x: x.argmax(1),
+    "argmin": lambda x: x.argmin(1),
+    "sort": lambda x: x.sort(stable=True),
+    "descending sort": lambda x: x.sort(descending=True, stable=True),
+    "max_pool2d": lambda x: F.max_pool2d(x[None], (1, 2), return_indices=True),
+}
+
+
+def _agree_with_cpu(functions: Functions, x: torch.Tensor) -> None:
+    def agrees(function: Callable[[torch.Tensor], Any]) -> bool:
+        pairs = zip(tree_leaves(function(x.to("musa"))), tree_leaves(function(x)), strict=True)
+        return not any(difference(actual, expected, x.dtype) for actual, expected in pairs)
+
+    wrong = [name for name, function in functions.items() if not agrees(function)]
+    expect(not wrong, f"these differ from the CPU in {x.dtype}: {', '.join(wrong)}")
+
+
+def special_values() -> None:
+    unary = "abs exp log relu rsqrt sigmoid sign sqrt tanh isinf isnan isfinite".split()
+    functions: Functions = {
+        **{name: getattr(torch, name) for name in unary},
+        **_EXTREMES,
+        "clamp": lambda x: x.clamp(-1, 1),
+        "maximum": lambda x: (x.maximum(x.flip(0)), x.minimum(x.flip(0))),
+        "comparisons": lambda x: (x == x, x != x, x < 0, x >= 0),
+        "amax": lambda x: (x.amax(1), x.amin(1)),
+        "softmax": lambda x: x.softmax(1),
+        "topk": lambda x: x.topk(2).values,
+    }
+    rows = [[1, math.nan, -2, 3], [math.inf, 0, 2, -1], [-math.inf, 4, 0.5, 1], [2, -3, 1, math.nan]]
+    _agree_with_cpu(functions, torch.tensor(rows))
+
+
+def ties() -> None:
+    _agree_with_cpu(_EXTREMES, (torch.arange(4096.0) // 2 % 3).view(4, -1))
+
+
+def float32_accumulation() -> None:
+    """A sum of ones stops growing at 2,048 in float16."""
+    functions: Functions = {
+        "sum": lambda x: (x.sum(1), x.T.contiguous().sum(0)),
+        "mean": lambda x: x.mean(1),
+        "vector_norm": lambda x: torch.linalg.vector_norm(x * 8, dim=1),
+        "mm": lambda x: x @ x.T,
+        "softmax": lambda x: x.softmax(1) * x.size(1),
+    }
+    _agree_with_cpu(functions, torch.ones(2, 12288, dtype=torch.float16))
+
+
+def tf32_is_off() -> None:
+    """TF32 keeps 10 bits of a fraction, and would round this one away."""
+    x = torch.full((128, 128), 1 + 2**-12, device="musa")
+    product = x @ torch.eye(128).to("musa")
+    expect(torch.equal(product.cpu(), x.cpu()), "a float32 product was rounded as TF32, unasked")
+
+
+def bad_index() -> None:
+    index = torch.tensor([1 << 20]).to("musa")
+    try:
+        value = torch.ones(4, device="musa").gather(0, index).item()
+    except (RuntimeError, IndexError):
+        return
+    raise AssertionError(f"gather with an index out of range gave {value}, and no error")
+
+
+def random_draws() -> None:
+    """The limit is six standard errors or more."""
+    count = 1_000_001
+    draws: dict[str, tuple[Callable[[], torch.Tensor], float, float]] = {
+        "rand": (lambda: torch.rand(count, device="musa"), 0.5, 12**-0.5),
+        "randn": (lambda: torch.randn(count, device="musa"), 0, 1),
+        "randint": (lambda: torch.randint(3, (count,), device="musa"), 1, (2 / 3) ** 0.5),
+        "dropout": (lambda: F.dropout(torch.ones(count, device="musa"), 0.2), 1, 0.5),
+    }
+    for name, (draw, mean, deviation) in draws.items():
+        torch.manual_seed(0)
+        first, second = draw().cpu(), draw().cpu()
+        torch.manual_seed(0)
+        expect(torch.equal(first, draw().cpu()), f"{name} does not follow the seed")
+        expect(not torch.equal(first, second), f"{name} repeats itself")
+        found = first.double().mean().item(), first.double().std().item()
+        expect(math.dist(found, (mean, deviation)) < 0.01, f"{name} has the mean and deviation {found}")
+
+
+def pageable_upload() -> None:
+    host, device = torch.ones(1 << 20), torch.zeros(1 << 20, device="musa")
+    musa()._sleep(200_000_000)
+    device.copy_(host, non_blocking=True)
+    host.zero_()
+    expect(device.cpu().eq(1).all(), "a non-blocking copy read pageable memory after it had returned")
+
+
+def peer_copy() -> None:
+    if musa().device_count() < 2:
+        raise NotApplicableError("it needs two GPUs")
+    for value in range(1, 9):
+        copy = torch.full((1 << 20,), float(value), device="musa:0").to("musa:1")
+        expect((copy + 1).cpu().eq(value + 1).all(), "a copy between GPUs had not landed when it was used")
+
+
+def known_card() -> None:
+    for card in map(musa().get_device_properties, range(musa().device_count())):
+        capability = card.major, card.minor
+        known = architecture_for(capability)
+        expect(known.capability == capability, f"{card.name}'s capability {capability} is not in the table")
+        warp_size = getattr(card, "warp_size", known.warp_size)
+        expect(warp_size == known.warp_size, f"{card.name} has warps of {warp_size}, not {known.warp_size}")
+
+
+def late_device_mask() -> None:
+    """Programs set the mask after importing torch."""
+    code = "import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = ''; print(torch.cuda.device_count())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    expect(
+        done.stdout.split()[-1:] == ["0"], f"an empty mask leaves GPUs visible: {done.stdout}{done.stderr}"
+    )
+
+
+def forwarded_names() -> None:
+    forwarders = [
+        name
+        for name, value in vars(torch.cuda).items()
+        if inspect.isfunction(value) and value.__globals__ is vars(forwarding)
+    ]
+    expect(forwarders, "torch.cuda is not redirected")
+    missing = [name for name in forwarders if not hasattr(musa(), name)]
+    expect(not missing, f"torch.musa lacks: {', '.join(missing)}")
+
+
+def patch_targets() -> None:
+    for module in ("torch._dynamo", "torch.distributed", "torch.utils.cpp_extension"):
+        importlib.import_module(module)
+    failed = [name for name, state in musabridge.status()["patches"].items() if state == "failed"]
+    expect(not failed, f"these patches lack their targets: {', '.join(failed)}")
+
+
+def checks() -> dict[str, Check]:
+    return named(
+        known_card,
+        forwarded_names,
+        patch_targets,
+        late_device_mask,
+        pageable_upload,
+        peer_copy,
+        special_values,
+        ties,
+        float32_accumulation,
+        tf32_is_off,
+        random_draws,
+        bad_index,  # Last, since the process then has no GPU.
+    )

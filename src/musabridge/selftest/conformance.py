@@ -1,0 +1,75 @@
+"""Small CUDA programs, each compared with what an NVIDIA GPU gave.
+
+A case is the text under a `### group/name` line, and leaves its result in `r`. To record the results of a
+file of cases, run `python -m musabridge.selftest.conformance FILE` on real CUDA.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from musabridge.selftest.check import Check, expect
+
+FOLDER = Path(__file__).with_name("cases")
+_IMPORTS = "import copy, functools, io, math, pickle, threading, torch\nfrom torch import nn"
+
+
+def _raises(call: Callable[[], object]) -> str | None:
+    try:
+        call()
+    except Exception as error:
+        return type(error).__name__
+    return None
+
+
+def _close(tensor: Any, digits: int = 3) -> list[float]:
+    return [round(value, digits) for value in tensor.detach().flatten().tolist()]
+
+
+def _extension(name: str, source: str, **options: Any) -> Any:
+    """Build CUDA source that registers operators in namespace `name`, and return them."""
+    import torch
+    from torch.utils.cpp_extension import load_inline
+
+    load_inline(name, "", source, is_python_module=False, no_implicit_headers=True, **options)
+    return getattr(torch.ops, name)
+
+
+def _cases(file: Path) -> dict[str, str]:
+    pieces = re.split(r"^### (\S+)\n", file.read_text(), flags=re.MULTILINE)
+    return dict(zip(pieces[1::2], pieces[2::2], strict=True))
+
+
+def _result(name: str, code: str) -> Any:
+    # Outside musabridge's package, so that the case gets the CUDA view.
+    program = sys.modules["program"] = ModuleType("program")
+    scope = vars(program)
+    scope.update(raises=_raises, close=_close, extension=_extension, here=FOLDER)
+    exec(_IMPORTS, scope)
+    exec(compile(code, name, "exec"), scope)
+    return json.loads(json.dumps(scope["r"]))
+
+
+def _compare(name: str, code: str, expected: Any) -> None:
+    result = _result(name, code)
+    expect(result == expected, f"got {result}, and CUDA gives {expected}")
+
+
+def checks(stem: str = "cases") -> dict[str, Check]:
+    expected = json.loads((FOLDER / f"{stem}.json").read_text())
+    cases = _cases(FOLDER / f"{stem}.txt")
+    return {name: partial(_compare, name, code, expected[name]) for name, code in cases.items()}
+
+
+def _record(file: Path) -> None:
+    rows = [f" {json.dumps(name)}: {json.dumps(_result(name, code))}" for name, code in _cases(file).items()]
+    file.with_suffix(".json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
+
+
+if __name__ == "__main__":
+    _record(Path(sys.argv[1]))
