@@ -18,10 +18,15 @@ _BUILDER = "torch.utils.cpp_extension"
 
 
 def patches(provider: Provider) -> list[Patch]:
-    return [
+    found = [
         Patch("nvcc", functools.partial(_patch_environment, provider), "torch"),
         Patch("cpp_extension", functools.partial(_patch_builder, provider), _BUILDER),
     ]
+    if provider.emulator == "nvidia":
+        from musabridge.emulator import nvidia_triton
+
+        found.append(nvidia_triton.PATCH)
+    return found
 
 
 def environment(provider: Provider) -> dict[str, str]:
