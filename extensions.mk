@@ -14,8 +14,9 @@ OLDER_ENVIRONMENTS = $(OLDER_TORCH:%=build/torch-%/.ready)
 corpus: $(READY) $(CORPUS)/.fetched
 	$(PYTHON) scripts/check_corpus.py $(CORPUS)
 
-# Compiles vLLM's kernels against torch 2.9's headers and the current ones. Needs nvcc and cuBLAS's headers.
-vllm: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready
+# Compiles vLLM's kernels against torch 2.9's headers and the current ones. Needs nvcc.
+vllm: export PYTHONPATH := $(abspath build/cublas)$(PYTHONPATH:%=:%)
+vllm: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready build/cublas/.ready
 	build/torch-2.9.1/bin/python scripts/build_vllm.py $(CORPUS)/vllm
 	$(PYTHON) scripts/build_vllm.py $(CORPUS)/vllm
 
@@ -39,6 +40,11 @@ gpu-extensions: $(CORPUS)/.fetched
 
 $(CORPUS)/.fetched:
 	python3 scripts/fetch_corpus.py $(CORPUS)
+	touch $@
+
+# vLLM includes its headers, which come neither with nvcc nor with a CPU build of torch.
+build/cublas/.ready: | $(READY)
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(@D) 'nvidia-cublas==13.1.0.3'
 	touch $@
 
 build/torch-%/.ready: pyproject.toml

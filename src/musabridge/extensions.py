@@ -81,6 +81,10 @@ def _digest(provider: Provider, source: Path | None) -> str:
         provider.kind == "torch_musa" and importlib.util.find_spec("torch_musa"),
     ]
     files += [spec.origin for spec in specs if spec and spec.origin]
+    # The NVIDIA emulator takes the maths libraries' headers from these wheels.
+    wheels = importlib.util.find_spec("nvidia") if provider.emulator == "nvidia" else None
+    for folder in (wheels and wheels.submodule_search_locations) or ():
+        files += map(str, Path(folder).glob("cu*/include"))
     files += [str(source / "include")] if source and (source / "include").is_dir() else []
     stamps = [
         (file, status.st_size, status.st_mtime_ns) for file in sorted(files) for status in [Path(file).stat()]
