@@ -7,7 +7,7 @@ READY = $(VENV)/.ready
 TORCH ?= torch==2.13.0
 NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test lint opinfo models bench gpu
+.PHONY: demo test lint opinfo models bench gpu release
 
 demo: $(VENV)/.installed
 	$(BIN)/musabridge run --report examples/train.py
@@ -35,6 +35,10 @@ bench: $(READY)
 	$(PYTHON) benchmarks/redirect.py --torchada $(VENV)/rivals
 	$(PYTHON) benchmarks/startup.py
 	$(PYTHON) benchmarks/operators.py
+
+# The last commit, installed from a wheel and from a git URL into a read-only environment.
+release:
+	python3 scripts/check_release.py --torch '$(TORCH)'
 
 # Everything that needs an NVIDIA GPU, with the Python that has a CUDA build of torch and musabridge.
 gpu:

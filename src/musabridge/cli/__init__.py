@@ -6,18 +6,31 @@ and the commands that need no torch stay quick.
 """
 
 import argparse
-import importlib
+import importlib.metadata
+import os
 import pkgutil
+import signal
 import sys
 from collections.abc import Sequence
 
 from musabridge.errors import MusabridgeError
 
 
+class _Version(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("musabridge", importlib.metadata.version("musabridge"))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="musabridge", description="Run PyTorch projects written for CUDA on MUSA GPUs, unchanged."
+        prog="musabridge",
+        description="Run PyTorch projects written for CUDA on MUSA GPUs, unchanged.",
+        epilog="Start with `musabridge run train.py`. `musabridge COMMAND --help` says more about each.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print musabridge's version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
         command = importlib.import_module(f"{__name__}.{found.name}")
@@ -37,7 +50,12 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
-        return int(args.execute(args))
+        status = int(args.execute(args))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # As after `| head`. Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except MusabridgeError as error:
         print(f"musabridge: {error}", file=sys.stderr)
         return 2

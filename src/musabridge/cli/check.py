@@ -1,5 +1,7 @@
 """Report what in CUDA sources will not carry over to MUSA.
 
+    musabridge check csrc --arch mp_31
+
 Errors will not build, warnings may behave differently, and notes need no action. The exit status is 1
 if there is an error. Where a MUSA SDK is installed, ported names are looked up in its headers.
 """
@@ -22,7 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", type=Path, help="a source file, or a folder")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument(
-        "--arch", action="append", choices=ARCHITECTURES, help="a target card; may be repeated (default: all)"
+        "--arch",
+        action="append",
+        choices=ARCHITECTURES,
+        help="a target card, such as mp_22 for the MTT S4000 or mp_31 for the S5000; repeatable (default: all)",
     )
 
 

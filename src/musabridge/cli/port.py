@@ -1,7 +1,11 @@
 """Port CUDA sources to MUSA.
 
+    musabridge port csrc -o csrc_musa
+    musabridge port csrc --diff
+
 Only toolkit and torch names in code change. File names stay, so compile `.cu` files with `mcc -x musa`.
-What will not carry over is printed; `musabridge check` says more.
+What will not carry over is printed; `musabridge check` says more. To build an extension you need not port it:
+`musabridge run pip install --no-build-isolation .` ports a copy by itself.
 """
 
 import argparse

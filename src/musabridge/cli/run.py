@@ -3,6 +3,7 @@
     musabridge run train.py --epochs 3
     musabridge run -m pytest tests
     musabridge run torchrun --nproc-per-node 2 train.py
+    musabridge run pip install --no-build-isolation .
 
 The program takes this command's place, so its exit status and signals are its own. Every Python process
 that it starts is covered too. Where there is no MUSA installation, the GPUs are emulated on the CPU.
