@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import selftest
 from torch.utils.cpp_extension import TORCH_LIB_PATH, include_paths
 
 from musabridge import build
@@ -58,7 +57,3 @@ def test_custom_builds_need_only_the_two_helpers(project):
     project.call("c++", *flags, "a.cpp", f"-L{TORCH_LIB_PATH}", "-ltorch_cpu", "-lc10", "-o", "a.so")
     torch.ops.load_library(project.root / "a.so")
     assert torch.ops.custom.rows(torch.ones(3), "ab") == 5
-
-
-def test_the_conformance_case():
-    assert selftest("kernels/stable") == ["kernels/stable/strings_lists_tuples_and_deleters"]

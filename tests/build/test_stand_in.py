@@ -1,4 +1,4 @@
-"""The nvcc stand-in, on programs without kernels, which the CPU emulator builds and runs."""
+"""The nvcc stand-in, on small programs, which the CPU emulator builds and runs."""
 
 import os
 
@@ -147,11 +147,6 @@ def test_errors_name_the_original_and_leave_no_output(project):
     assert f"{project.root}/a.cuh:3:" in message and "is unsupported" in message
     assert "musabridge-" not in message
     assert project.contents() == before
-
-
-def test_kernels_are_refused_on_the_cpu_emulator(project):
-    project.write({"k.cu": "\n#ifdef __CUDACC__\n__global__ void k() {}\n#endif\n"})
-    assert "k.cu:3: error: the CPU emulator cannot compile kernels" in project.refusal("-c", "k.cu")
 
 
 @pytest.mark.parametrize(

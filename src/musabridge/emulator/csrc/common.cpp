@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
@@ -12,6 +13,8 @@ namespace musa::emulator {
 namespace {
 
 thread_local musaError_t last_error = musaSuccess;
+thread_local musaError_t explained_error = musaSuccess;
+thread_local char explanation[512];
 thread_local bool computing = false;
 std::atomic<musaError_t> sticky_error = musaSuccess;
 std::atomic<const char*> sticky_message = nullptr;
@@ -49,8 +52,14 @@ musaError_t poison(musaError_t error, const std::string& detail) {
 musaError_t poisoned() { return sticky_error; }
 
 musaError_t remember(musaError_t error) {
-  if (error != musaSuccess && error != musaErrorNotReady) last_error = error;
-  return error;
+  if (error == musaSuccess || error == musaErrorNotReady) return error;
+  explained_error = musaSuccess;
+  return last_error = error;
+}
+
+musaError_t remember(musaError_t error, const std::string& detail) {
+  std::snprintf(explanation, sizeof explanation, "%s: %s", plain_message(error), detail.c_str());
+  return explained_error = remember(error);
 }
 
 void compute(const Work& work) {
@@ -92,7 +101,9 @@ const char* musaGetErrorName(musaError_t error) {
 }
 
 const char* musaGetErrorString(musaError_t error) {
-  return error != musaSuccess && error == sticky_error ? sticky_message.load() : plain_message(error);
+  if (error == musaSuccess) return plain_message(error);
+  if (error == sticky_error) return sticky_message;
+  return error == explained_error ? explanation : plain_message(error);
 }
 
 musaError_t musaPeekAtLastError() {

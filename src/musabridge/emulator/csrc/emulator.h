@@ -25,6 +25,8 @@ musaError_t poison(musaError_t error, const std::string& detail);
 musaError_t poisoned();
 // Remembers a failure for musaGetLastError.
 musaError_t remember(musaError_t error);
+// Until this thread's next failure, musaGetErrorString also gives `detail`.
+musaError_t remember(musaError_t error, const std::string& detail);
 // Runs device work on this thread.
 void compute(const Work& work);
 bool launch_blocking();

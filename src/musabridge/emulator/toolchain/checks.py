@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
-_LINE_MARKER = re.compile(r'^# (\d+) "((?:[^"\\]|\\.)*)".*\n', re.MULTILINE)
+from musabridge.emulator.toolchain.cxx import LINE_MARKER, unquoted
+
 _LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'"""
 _NAME = re.compile(rf"{_LITERAL}|\b((?:cu|CU|__nv_|__NV_|nv_|make_cu)\w+)")
-_KERNEL = re.compile(rf"{_LITERAL}|(\b__global__\b|(?<!operator)<<<)")
 # An empty statement is not PTX, and nvcc itself refuses an opcode with an underscore.
 _ASM = re.compile(r'\b(?:asm|__asm|__asm__)\b[\w\s]*\((?!\s*"(?:"\s*[:)]|[a-z]+_))')
 _PTX_PLACE = re.compile(
@@ -29,14 +29,10 @@ class Passage:
         return "{}:{}".format(self.path, self.line + self.text.count("\n", 0, offset))
 
 
-def _unquoted(path: str) -> str:
-    return re.sub(r"\\(.)", r"\1", path)
-
-
 def passages(preprocessed: str, is_checked: Callable[[str], bool]) -> list[Passage]:
-    pieces = _LINE_MARKER.split(preprocessed)[1:]
-    found = zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True)
-    return [Passage(_unquoted(path), int(line), text) for line, path, text in found if is_checked(path)]
+    pieces = LINE_MARKER.split(preprocessed)[1:]
+    found = zip(pieces[::4], (unquoted(path[1:-1]) for path in pieces[1::4]), pieces[3::4], strict=True)
+    return [Passage(path, int(line), text) for line, path, text in found if is_checked(path)]
 
 
 def cuda_names(code: list[Passage], names: Container[str]) -> Iterator[str]:
@@ -46,23 +42,13 @@ def cuda_names(code: list[Passage], names: Container[str]) -> Iterator[str]:
                 yield f"{passage.place(match.start())}: error: use of undeclared identifier '{match[1]}'"
 
 
-def kernels(code: list[Passage]) -> Iterator[str]:
-    for passage in code:
-        for match in _KERNEL.finditer(passage.text):
-            if match[1]:
-                yield (
-                    f"{passage.place(match.start())}: error: the CPU emulator cannot compile kernels\n"
-                    "  Remedy: Use `--emulate nvidia` on an NVIDIA GPU, or a machine with the MUSA SDK."
-                )
-
-
 def files_with_asm(code: list[Passage]) -> set[str]:
     return {passage.path for passage in code if _ASM.search(passage.text)}
 
 
 def inline_ptx(ptx: str, is_checked: Callable[[str], bool]) -> Iterator[str]:
     """Reads nvcc's output, because an asm statement is an error only where code is generated for it."""
-    files = {number: _unquoted(path) for number, path in _PTX_FILE.findall(ptx)}
+    files = {number: unquoted(path) for number, path in _PTX_FILE.findall(ptx)}
     path, line = "", ""
     for match in _PTX_PLACE.finditer(ptx):
         if match["file"]:

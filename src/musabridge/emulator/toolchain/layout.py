@@ -63,6 +63,20 @@ _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _KEPT = ("cub/**/*.cuh", "thrust/**/*.h", "cooperative_groups/*.h", "[!cn]*.h", "cooperative_groups.h")
 # What torch's headers ask any device compiler for.
 _ALWAYS_THERE = ("musa_fp16.h", "musa_bf16.h", "musa_fp8.h", "thrust/complex.h")
+# The CPU emulator's headers that stand for several of the SDK's.
+_ALSO_KNOWN_AS = {
+    "musa_runtime.h": "vector_types.h vector_functions.h driver_types.h builtin_types.h device_functions.h "
+    "device_launch_parameters.h device_atomic_functions.h math_functions.h musa_device_runtime_api.h",
+    "emulated/cub.h": "cub/cub.cuh cub/version.cuh cub/util_type.cuh cub/util_ptx.cuh "
+    "cub/thread/thread_operators.cuh "
+    + " ".join(
+        f"cub/{a}/{a}_{b}.cuh" for a in ("block", "warp") for b in ("reduce", "scan", "load", "store")
+    ),
+    "cooperative_groups.h": "cooperative_groups/reduce.h cooperative_groups/scan.h",
+    "emulated/thrust.h": "thrust/complex.h thrust/functional.h thrust/pair.h thrust/swap.h thrust/tuple.h",
+    "emulated/standard.h": "musa/functional musa/std/array musa/std/cstdint musa/std/functional "
+    "musa/std/limits musa/std/tuple musa/std/type_traits musa/std/utility",
+}
 
 
 def _musa(name: str) -> str:
@@ -85,16 +99,22 @@ def _nvidia_folders(toolkit: Path, *names: str) -> list[Path]:
 
 
 def write_headers(root: Path, toolkit: Path | None) -> None:
-    """Fill `root/include`, and `root/blank`, where mcc's checks find NVIDIA's headers emptied."""
+    """Fill `root/include`. On NVIDIA, also `root/blank`, where mcc's checks find its headers emptied."""
     include, blank = root / "include", root / "blank"
-    shutil.copytree(_OWN_HEADERS / "cpu", blank, copy_function=shutil.copyfile)
-    shutil.copyfile(_RUNTIME_HEADER, blank / _RUNTIME_HEADER.name)
-    if toolkit is None:
-        shutil.copytree(blank, include)
-    for name in _ALWAYS_THERE:
-        _put(blank / name, "")
     cuda_names: set[str] = set()
-    if toolkit:
+    if toolkit is None:
+        shutil.copytree(_OWN_HEADERS / "cpu", include, copy_function=shutil.copyfile)
+        for header in (_RUNTIME_HEADER, _RUNTIME_HEADER.with_name("musa_emulated_kernels.h")):
+            shutil.copyfile(header, include / header.name)
+        for ours, names in _ALSO_KNOWN_AS.items():
+            for name in names.split():
+                _put(include / name, _includes([ours]))
+    else:
+        for name in _ALWAYS_THERE:
+            _put(blank / name, "")
+        _put(blank / "musa_runtime.h", _includes([_RUNTIME_HEADER.name]))
+        for header in (_RUNTIME_HEADER, _OWN_HEADERS / "cpu" / "musa.h"):
+            shutil.copyfile(header, blank / header.name)
         shutil.copytree(_OWN_HEADERS / "nvidia", include, copy_function=shutil.copyfile)
         shutil.copyfile(_RUNTIME_HEADER, include / "emulated" / _RUNTIME_HEADER.name)
         # One folder of links, so that a plain host compiler finds NVIDIA's headers without another -I.

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <map>
+#include <tuple>
 
 namespace musa::emulator {
 namespace {
@@ -14,6 +15,7 @@ struct Table {
   std::mutex mutex;
   std::map<const char*, Allocation> by_address;
   std::map<int, size_t> used_by_device;
+  std::map<int, int> kernels_by_device;
 }& table = *new Table;
 
 const Allocation* containing(const void* pointer) {
@@ -50,9 +52,25 @@ bool strict() {
   return on;
 }
 
-char* map(size_t size, int protection) {
-  void* pages = mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+char* map(size_t size, int protection, int flags, int file = -1) {
+  void* pages = mmap(nullptr, size, protection, flags | MAP_NORESERVE, file, 0);
   return pages == MAP_FAILED ? nullptr : static_cast<char*>(pages);
+}
+
+// The same pages twice: as an address that only kernels may use, and as bytes that are always accessible.
+std::pair<char*, char*> map_twice(size_t size) {
+  const int file = memfd_create("musa-device", MFD_CLOEXEC);
+  if (file < 0) return {};
+  char* bytes = ftruncate(file, size) ? nullptr : map(size, PROT_READ | PROT_WRITE, MAP_SHARED, file);
+  char* address = bytes ? map(size, PROT_NONE, MAP_SHARED, file) : nullptr;
+  close(file);
+  return {address, bytes};
+}
+
+void protect(int device, int protection) {
+  for (const auto& [address, each] : table.by_address) {
+    if (each.device == device && each.address != each.bytes) mprotect(each.address, each.size, protection);
+  }
 }
 
 musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
@@ -63,8 +81,12 @@ musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
   std::lock_guard lock(table.mutex);
   size_t& used = table.used_by_device[current_device()];
   if (on_device && size > memory_per_device() - used) return remember(musaErrorMemoryAllocation);
-  char* bytes = map(size, PROT_READ | PROT_WRITE);
-  char* address = bytes && on_device && strict() ? map(size, PROT_NONE) : bytes;
+  char *address, *bytes;
+  if (on_device && strict()) {
+    std::tie(address, bytes) = map_twice(size);
+  } else {
+    address = bytes = map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+  }
   if (!address) {
     if (bytes) munmap(bytes, size);
     return remember(musaErrorMemoryAllocation);
@@ -101,6 +123,26 @@ std::optional<Allocation> find_allocation(const void* pointer) {
   std::lock_guard lock(table.mutex);
   const Allocation* allocation = containing(pointer);
   return allocation ? std::optional(*allocation) : std::nullopt;
+}
+
+KernelAccess::KernelAccess(int device) : device_(device) {
+  if (!strict()) return;
+  std::lock_guard lock(table.mutex);
+  ++table.kernels_by_device[device];
+  protect(device, PROT_READ | PROT_WRITE);
+}
+
+KernelAccess::~KernelAccess() {
+  if (!strict()) return;
+  std::lock_guard lock(table.mutex);
+  if (--table.kernels_by_device[device_] == 0) protect(device_, PROT_NONE);
+}
+
+int adopt_as_device_memory(const void* pointer, size_t bytes) {
+  char* address = static_cast<char*>(const_cast<void*>(pointer));
+  const Allocation adopted{musaMemoryTypeDevice, current_device(), address, address, bytes, false};
+  std::lock_guard lock(table.mutex);
+  return table.by_address.emplace(address, adopted).first->second.device;
 }
 
 void* device_address(const void* pointer, size_t bytes) {

@@ -15,7 +15,7 @@ struct Allocation {
   // Where the bytes are. In strict mode a device address is inaccessible, and this differs from it.
   char* bytes;
   size_t size;
-  // False for the program's own memory, pinned by musaHostRegister.
+  // False for the program's own memory, such as that pinned by musaHostRegister.
   bool owned;
 
   // Null unless the whole range lies inside.
@@ -26,5 +26,18 @@ struct Allocation {
 };
 
 std::optional<Allocation> find_allocation(const void* pointer);
+// For a kernel's variables. Returns the device that adopted these bytes first.
+int adopt_as_device_memory(const void* pointer, size_t bytes);
+
+// Kernels follow the addresses that the program holds, so strict mode opens those while one runs.
+class KernelAccess {
+ public:
+  explicit KernelAccess(int device);
+  KernelAccess(const KernelAccess&) = delete;
+  ~KernelAccess();
+
+ private:
+  int device_;
+};
 
 }  // namespace musa::emulator

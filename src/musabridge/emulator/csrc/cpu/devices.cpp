@@ -18,11 +18,6 @@ namespace {
 std::atomic<bool> entered = false, forked = false;
 thread_local int selected_device = 0;
 
-long number(const char* variable, long otherwise) {
-  const char* text = std::getenv(variable);
-  return text && *text ? std::atol(text) : otherwise;
-}
-
 // As with CUDA, the list ends at its first invalid entry, and a repeated entry hides every device.
 std::vector<int> read_mask() {
   const long installed = number("MUSABRIDGE_EMULATOR_DEVICES", 2);
@@ -59,6 +54,11 @@ musaError_t enter_device(int device) {
 }
 
 }  // namespace
+
+long number(const char* variable, long otherwise) {
+  const char* text = std::getenv(variable);
+  return text && *text ? std::atol(text) : otherwise;
+}
 
 musaError_t enter() {
   if (forked) return musaErrorInitializationError;

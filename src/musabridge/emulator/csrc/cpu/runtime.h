@@ -10,6 +10,8 @@ musaError_t enter();
 int visible_devices();
 int current_device();
 size_t memory_per_device();
+// The value of an environment variable.
+long number(const char* variable, long otherwise);
 
 // Waits for every stream of the device, or with -1 of all devices.
 void drain(int device);

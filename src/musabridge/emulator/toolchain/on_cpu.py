@@ -1,0 +1,46 @@
+"""mcc over the host's compiler: preprocesses for both sides, joins them, rewrites kernels, and compiles."""
+
+import os
+import re
+from pathlib import Path
+
+from musabridge.emulator.toolchain import checks, lacking
+from musabridge.emulator.toolchain.compiler import Compiler
+from musabridge.emulator.toolchain.passes import Passes
+from musabridge.emulator.toolchain.rewriting import rewrite
+
+# Kernels read memory as any type and let integers wrap. Warnings would be another compiler's than mcc's.
+_AS_DEVICE_CODE = ("-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-w")
+# -O3 costs build time and gains nothing on code that is written for one thread at a time.
+_INSTEAD = {"-O3": "-O2"}
+_DEVICE_HEADER = re.compile(r"/(?:ATen(?:/native)?|c10)/[cm]u[ds]a/")
+
+
+class CpuCompiler(Compiler):
+    def run(self) -> None:
+        host, device = self.preprocess(self.root / "include")
+        if self.options.action == "-E":
+            Path(self.output).write_bytes(os.fsencode(host))
+            return
+        rewritten = self.scratch / "rewritten.ii"
+        rewritten.write_bytes(os.fsencode(rewrite(self._joined(host, device))))
+        flags = [_INSTEAD.get(flag, flag) for flag in self.options.for_host]
+        self.call([*self.host_compiler, *flags, *_AS_DEVICE_CODE, "-c", str(rewritten), "-o", self.output])
+
+    def _joined(self, host: str, device: str) -> str:
+        if self._own_code(host) == self._own_code(device):
+            return host
+        passes = Passes(host, device, self._is_same_on_both_sides)
+        if headers := passes.device_only_headers():
+            passes = Passes(*self.preprocess(self.root / "include", headers), self._is_same_on_both_sides)
+        return passes.joined()
+
+    def _is_same_on_both_sides(self, path: str) -> bool:
+        return self.is_library(path) and not _DEVICE_HEADER.search(path)
+
+    def _own_code(self, text: str) -> list[str]:
+        passages = checks.passages(text, lambda path: not self._is_same_on_both_sides(path))
+        return [word for passage in passages for word in passage.text.split()]
+
+    def explain(self, errors: str) -> str:
+        return "".join(f"{note}\n" for note in lacking.notes(errors))
