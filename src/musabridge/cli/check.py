@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--arch",
         action="append",
         choices=ARCHITECTURES,
-        help="a target card, such as mp_22 for the MTT S4000 or mp_31 for the S5000; repeatable (default: all)",
+        help="a target card: mp_22 is the MTT S4000, mp_31 the S5000; may be repeated (default: all)",
     )
 
 
