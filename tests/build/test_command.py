@@ -38,6 +38,7 @@ def compiler_words(line):
         ),
         ("-DWITH_CUDA -DT=__nv_bfloat16 '-DS=\"cudaFree\"'", '-DWITH_CUDA -DT=__mt_bfloat16 -DS="cudaFree"'),
         ("-DcudaFree=musaFree", "-DcudaFree=musaFree"),
+        ("-DTORCH_EXTENSION_NAME=cudaMemset", "-DTORCH_EXTENSION_NAME=cudaMemset"),
         (
             "--offload-arch=mp_22 -mllvm -mtgpu-opt-level=1 -Od3",
             "--offload-arch=mp_22 -mllvm -mtgpu-opt-level=1 -Od3",
@@ -46,6 +47,13 @@ def compiler_words(line):
 )
 def test_flags_are_translated(nvcc, expected):
     assert compiler_words(nvcc) == expected
+
+
+def test_flags_come_from_nvccs_variables_too(monkeypatch):
+    monkeypatch.setenv("NVCC_PREPEND_FLAGS", "-ccbin g++ -DA")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "'-DC=1 + 2'")
+    assert compiler_words("-DB") == "-DA -DB -DC=1 + 2"
+    assert parse([f"{HOST}=g++", "-c", "a.cpp"]).flags == []
 
 
 def test_fast_math_keeps_infinities():

@@ -112,6 +112,8 @@ def test_the_backend_has_torch_musas_names(project):
             assert torch.ops.runtime.facts() == [stream.cuda_stream, cores, torch.cuda.device_count(), 123, 8]
         with pytest.raises(RuntimeError, match="MUSA error: invalid device"):
             torch.ops.runtime.fail()
+        with torch.autocast("cuda", torch.bfloat16):
+            assert torch.ops.runtime.square(torch.ones(2, 2).half().cuda()).dtype == torch.float32
         print((y + 1).sum().item())
     """
     project.write({"program.py": program})

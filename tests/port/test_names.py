@@ -61,6 +61,10 @@ STABLE_TORCH_LIBRARY_IMPL¶(CAT(a, b), // key¶ CUDA¶, m)
 => STABLE_TORCH_LIBRARY_IMPL¶(CAT(a, b), // key¶ PrivateUse1¶, m)
 TORCH_LIBRARY_IMPL_EXPAND(NAME, AutocastCUDA, m)
 => TORCH_LIBRARY_IMPL_EXPAND(NAME, AutocastPrivateUse1, m)
+TORCH_LIBRARY_IMPL(a, Autocast, m) { Guard g(c10::DispatchKey::Autocast); }
+=> TORCH_LIBRARY_IMPL(a, AutocastPrivateUse1, m) { Guard g(c10::DispatchKey::AutocastPrivateUse1); }
+using namespace at::autocast; f(cached_cast(t, g(a, b))...);
+=> using namespace at::autocast; f(cached_cast(t, g(a, b), c10::DeviceType::PrivateUse1)...);
 m.impl("f",¶ torch::kCUDA, &f);
 => m.impl("f",¶ torch::kPrivateUse1, &f);
 namespace ts = torch::stable; using D = c10::DeviceType; ts::DeviceType::CUDA; D::CUDA
@@ -118,6 +122,8 @@ bool is_cuda = p.is_cuda; is_cuda(x); TORCH_LIBRARY_IMPL(CUDA, CPU, m)
 typedef musaStream_t cudaStream_t; using cudaEvent_t = musaEvent_t;
 #define NAME(x) x##_cuda¶#define MINE(x) my_##cudaMalloc¶#define OWN(x) cuda_##x
 #define KERNEL(x) cuda##x¶KERNEL(Blur)
+class Autocast; cached_cast(a, b); is_enabled(); at::autocast::cached_cast(t, x, at::kCPU);
+#define MINE(x) mine::k##x, k##x, at::mask##x
 cudaFree$ cudaFreeé écudaFree
 """
 
@@ -204,3 +210,8 @@ def test_is_cuda_asks_for_musa_on_every_kind_of_object(run_ported):
         )
         == ["1"] * 17
     )
+
+
+def test_a_pasted_device_constant_is_ported_once():
+    once = port("#define ON(d) f(::at::k ## d, at::k##d##2)")
+    assert once.count("musabridge::as_musa(") == 2 and port(once) == once

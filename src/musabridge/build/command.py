@@ -64,6 +64,11 @@ def parse(words: Iterable[str]) -> Command:
     """An option that no table knows goes to the compiler as it is, so mcc's own options work too."""
     words = list(words)
     is_host = bool(words) and words[0].startswith(HOST)
+    if not is_host:
+        before, after = (
+            _shell_words(os.environ.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND")
+        )
+        words = [*before, *words, *after]
     reader = _Reader(Command(), is_nvcc=not is_host)
     reader.read(words)
     return reader.command
@@ -209,7 +214,8 @@ class _Reader:
     def _define(self, definition: str) -> None:
         name, equals, value = definition.replace("\\,", ",").partition("=")
         ported = port_source(os.fsencode(value), f"-D{name}")
-        if not ported.needs_helpers:
+        # Python looks the module up by its own name, even if the toolkit has that name too.
+        if not ported.needs_helpers and name != "TORCH_EXTENSION_NAME":
             value = os.fsdecode(ported.data)
         # A project's own `-DcudaFree=musaFree` must not become a definition of itself.
         self.command.flags.append(f"-D{name if musa_name(name) == value else musa_name(name)}{equals}{value}")

@@ -86,7 +86,7 @@ class TorchBuilder:
 
     def _uses_cuda(self, sources: Iterable[str], include_dirs: Iterable[Any]) -> bool:
         has_kernels = any(Path(source).suffix in DEVICE_SUFFIXES for source in sources)
-        return has_kernels or self._cuda_include in map(str, include_dirs)
+        return has_kernels or self._cuda_include in map(os.path.normpath, include_dirs)
 
     def _adapt(self, extension: Any) -> None:
         given = extension.extra_compile_args

@@ -8,7 +8,7 @@ from musabridge.port import Options, port_source
 from musabridge.port.names import translate_header
 
 # Their MUSA copies get other names: ATen/cuda/Atomic.cuh becomes ATen/musa/Atomic.muh.
-_CUDA_FOLDERS = ("ATen/cuda", "ATen/native/cuda", "c10/cuda", "THC")
+_CUDA_FOLDERS = ("ATen/cuda", "ATen/native/cuda", "c10/cuda")
 # These serve host and device alike. Their copies keep their names, and go in front on the include path.
 _SHARED = (
     "c10/util/*.h",

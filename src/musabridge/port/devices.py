@@ -7,18 +7,35 @@ from musabridge.port.lexer import REACH, Source
 KEYS = {
     f"{kind}CUDA": f"{kind}PrivateUse1"
     for kind in ("", "k", "Autograd", "Autocast", "Sparse", "SparseCsr", "Quantized", "NestedTensor")
-}
+} | {"Autocast": "AutocastPrivateUse1"}  # An older name of AutocastCUDA.
 _TORCH_SCOPES = frozenset(("at", "c10", "torch", "stable", "headeronly"))
 _ENUMS = frozenset(("DeviceType", "DispatchKey"))
 _REGISTRATION = "TORCH_LIBRARY_IMPL"
 _ENUM_HEAD = re.compile(r"\benum\b(?:\s+(?:class|struct))?\s*(\w*)[^;{}()]{0,80}\{([^{}]*)")
 _SCOPE_ALIAS = re.compile(r"(?:using|namespace)\s+(\w+)\s*=\s*([\w:]+)\s*;")
 _DEFINE = re.compile(r"#[ \t]*define[ \t]+(\w+)(.*)")
+_PASTED_CONSTANT = re.compile(r"k(?<!\wk)(?:[ \t]*##[ \t]*\w+)+")
 _KEYWORD = re.compile("if|while|for|switch|return|else|do|case|throw|not|and|or|constexpr|sizeof")
 
 
 def _is_name(token: str) -> bool:
     return token.isidentifier() and not _KEYWORD.fullmatch(token)
+
+
+def port_pasted_constants(source: Source) -> None:
+    """`at::k##device` is how registries of kernels name a device. Only the compiler sees which."""
+    for match in _PASTED_CONSTANT.finditer(source.code):
+        scopes, start = source.qualifiers(match.start()), match.start()
+        if not scopes or not _TORCH_SCOPES.issuperset(scopes):
+            continue
+        for _ in range(2 * len(scopes)):
+            start = source.before(start)[0]
+        at, previous = source.before(start)
+        start = at if previous == "::" else start
+        if source.before(source.before(start)[0])[1] != "as_musa" and previous not in ("using", "&"):
+            source.helpers.add("device.h")
+            source.replace(start, start, " ::musabridge::as_musa(")
+            source.replace(match.end(), match.end(), ")")
 
 
 class DeviceNames:

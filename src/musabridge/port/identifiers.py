@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import chain
 
 from musabridge.port import rules
-from musabridge.port.devices import KEYS, DeviceNames
+from musabridge.port.autocast import port_autocast
+from musabridge.port.devices import KEYS, DeviceNames, port_pasted_constants
 from musabridge.port.guards import port_guard
 from musabridge.port.lexer import REACH, Source
 from musabridge.port.names import (
@@ -22,7 +23,7 @@ from musabridge.port.options import Include, Options
 from musabridge.port.rules import Status
 
 # Every name that the rules know contains one of these.
-_HINT = re.compile(r"(?:c(?:u|cl|luster_dims)|C(?:U|uda|CL)|n(?:v|pp)|NV)[^ ]*")
+_HINT = re.compile(r"(?:c(?:u|cl|luster_dims|ast(?<=utocast))|C(?:U|uda|CL)|n(?:v|pp)|NV)[^ ]*")
 _HEADER = r'[ \t]*(?P<header><[^>\n]+>|"`+)'
 _INCLUDE = re.compile(r"#[ \t]*(?:include(?:_next)?|import|define[ \t]+\w+(?=[ \t]+<[\w/.]+>))" + _HEADER)
 _HAS_INCLUDE = re.compile(r"__has_include(?:_next)?[ \t]*\(" + _HEADER)
@@ -48,6 +49,8 @@ class Identifiers:
     def port(self) -> None:
         self._port_includes()
         source, guards = self.source, self.options.guards
+        port_autocast(source)
+        port_pasted_constants(source)
         header_words = {at for start, end in self._header_spans for at in range(start, end)}
         for start, end in source.words_containing(_HINT):
             name = source.code[start:end]

@@ -144,6 +144,12 @@ class Source:
                 return bracket.start()
         return None
 
+    def argument_count(self, opening: int) -> int:
+        arguments, nested = self.code[opening + 1 : self.closing(opening) or opening], 1
+        while nested:
+            arguments, nested = re.subn(r"[([{][^][(){}]*[])}]", "", arguments)
+        return arguments.count(",") + 1
+
     def enclosing(self, offset: int) -> int | None:
         """The offset of the innermost bracket that is open at `offset`."""
         depth = 0

@@ -44,15 +44,8 @@ def _review_warps(source: Source, cards: str) -> None:
         for match in re.finditer(pattern, source.code):
             warn(match.start(), problem.format(f"`{' '.join(match[0].split())}`"))
     for match in _SHUFFLE.finditer(source.code):
-        if _argument_count(source, match.end() - 1) == (3 if match[2] else 2):
+        if source.argument_count(match.end() - 1) == (3 if match[2] else 2):
             warn(match.start(), f"{match[1]} is given no width")
-
-
-def _argument_count(source: Source, opening: int) -> int:
-    arguments, nested = source.code[opening + 1 : source.closing(opening) or opening], 1
-    while nested:
-        arguments, nested = re.subn(r"[([{][^][(){}]*[])}]", "", arguments)
-    return arguments.count(",") + 1
 
 
 def _review_unknown_calls(source: Source) -> None:

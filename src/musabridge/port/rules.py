@@ -159,6 +159,7 @@ TORCH_NAMES = (
         "CUDA(Stream|BlasHandle|BlasLtHandle|SolverDnHandle|Generator|DeviceAllocator)",
         r"\1MUSA\2",
     ),
+    Row("([gs]et_autocast)_gpu_dtype", r"\1_privateuseone_dtype"),
     Row("PhiloxCudaState", "PhiloxMusaState"),
     Row("philox_cuda_state", "philox_musa_state"),
     Row(

@@ -1,15 +1,25 @@
 // Uses streams, guards, events, the context and errors as CUDA extensions do, with no kernel.
 #include <ATen/DeviceGuard.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/cuda/CUDAContext.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAMacros.h>
 #include <torch/cuda.h>
 #include <torch/library.h>
 
+#include <ATen/cuda/CUDAGraphsUtils.cuh>
+#include <ATen/cuda/PhiloxUtils.cuh>
+#include <THC/THCAtomics.cuh>
+
+#define CONSTANT(name) at::k##name
+
 void copy_on_side_stream(at::Tensor to, const at::Tensor& from) {
-  TORCH_CHECK(from.is_cuda());
+  TORCH_CHECK(from.is_cuda() && from.type().is_cuda() && !from.cpu().type().is_cuda());
+  TORCH_CHECK(from.device().type() == CONSTANT(CUDA) && from.scalar_type() == CONSTANT(Float));
+  C10_CUDA_CHECK(c10::cuda::MaybeSetDevice(from.get_device()));
   const at::cuda::OptionalCUDAGuard device(device_of(from));
   const at::cuda::CUDAStream main = at::cuda::getCurrentCUDAStream();
   at::cuda::CUDAEvent ready, done;
@@ -39,10 +49,19 @@ std::vector<int64_t> facts() {
           static_cast<int64_t>(second.offset_.val - first.offset_.val)};
 }
 
+at::Tensor widened(const at::Tensor& x) {
+  TORCH_CHECK(at::autocast::is_enabled() && at::autocast::get_autocast_gpu_dtype() == at::kBFloat16);
+  const c10::impl::ExcludeDispatchKeyGuard plain(c10::DispatchKey::Autocast);
+  const at::Tensor wide = at::autocast::cached_cast(at::kFloat, x);
+  return wide.mm(wide);
+}
+
 TORCH_LIBRARY(runtime, m) {
+  m.def("square(Tensor x) -> Tensor", [](const at::Tensor& x) { return x.mm(x); });
   m.def("copy(Tensor(a!) to, Tensor source) -> ()");
   m.def("facts", facts);
   m.def("fail", [] { C10_CUDA_CHECK(cudaSetDevice(99)); });
 }
 
 TORCH_LIBRARY_IMPL(runtime, CUDA, m) { m.impl("copy", copy_on_side_stream); }
+TORCH_LIBRARY_IMPL(runtime, Autocast, m) { m.impl("square", widened); }

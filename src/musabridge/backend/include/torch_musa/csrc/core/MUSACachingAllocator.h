@@ -9,6 +9,8 @@ inline DeviceAllocator* get() { return getDeviceAllocator(kMUSA); }
 inline void* raw_alloc(size_t bytes) { return get()->raw_allocate(bytes); }
 inline void raw_delete(void* pointer) { get()->raw_deallocate(pointer); }
 inline void emptyCache() { get()->emptyCache(); }
+inline void resetPeakStats(DeviceIndex device) { get()->resetPeakStats(device); }
+inline void resetAccumulatedStats(DeviceIndex device) { get()->resetAccumulatedStats(device); }
 inline void recordStream(const DataPtr& data, MUSAStream stream) {
   get()->recordStream(data, stream.unwrap());
 }

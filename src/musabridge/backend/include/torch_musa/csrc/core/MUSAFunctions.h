@@ -22,6 +22,15 @@ inline DeviceIndex ExchangeDevice(DeviceIndex device) {
 inline musaError_t GetDeviceCount(int* count) { return musaGetDeviceCount(count); }
 inline musaError_t SetDevice(DeviceIndex device) { return musaSetDevice(device); }
 
+// CUDA's differ from the plain ones only in making no context.
+inline musaError_t MaybeSetDevice(DeviceIndex device) { return SetDevice(device); }
+inline DeviceIndex MaybeExchangeDevice(DeviceIndex device) { return ExchangeDevice(device); }
+
+inline DeviceIndex device_count_ensure_non_zero() {
+  TORCH_CHECK(device_count() > 0, "No MUSA GPUs are available");
+  return device_count();
+}
+
 inline musaError_t GetDevice(DeviceIndex* device) {
   int index = -1;
   const musaError_t error = musaGetDevice(&index);
