@@ -19,8 +19,7 @@ from pathlib import Path
 
 import torch
 
-from musabridge import extensions
-from musabridge.build import installation
+from musabridge import extensions, toolkit
 from musabridge.provider import Provider
 
 REQUIRED = 40
@@ -71,7 +70,7 @@ def main() -> int:
 
     home = extensions.cuda_home(Provider("emulator", emulator="nvidia"))
     folders = include_folders(args.vllm.resolve())
-    toolchain = installation.prepare(home)
+    toolchain = toolkit.prepare(home)
     os.environ["PYTORCH_MCC"] = shlex.join(["env", UNOPTIMISED, toolchain.mcc])
     search = [*folders, *toolchain.torch_includes, sysconfig.get_path("include")]
     command = [home / "bin" / "nvcc", STANDARD, "-O0", *FLAGS, *(f"-I{folder}" for folder in search), "-c"]

@@ -26,6 +26,7 @@ COMMANDS = {
     "port kernel.cu --diff": "musaFree",
     "port kernel.cu -o ported.cu": "ported: 1",
     "run --report train.py": "loss",
+    "run nvcc -V": "musabridge",
     "run nvcc -c kernel.cu": "",
     "ops": "add.Tensor",
     "selftest": " 0 failed",
@@ -79,7 +80,8 @@ def command_problems(venv: Path, home: Path) -> Iterator[str]:
             )
             print(f"  musabridge {arguments}: exit {done.returncode} in {time.monotonic() - started:.0f} s")
             if done.returncode or expected not in done.stdout:
-                yield f"musabridge {arguments} gave:\n{done.stdout}"
+                print(done.stdout)
+                yield f"musabridge {arguments} failed"
 
 
 def main() -> int:

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from musabridge.errors import MusabridgeError
 from musabridge.native.cache import MARKER, cache_root
@@ -50,10 +51,14 @@ def cuda_home(provider: Provider) -> Path:
     source = _header_source(provider)
     home = cache_root() / f"cuda-home-{_digest(provider, source)}"
     if not (home / MARKER).is_file():
-        from musabridge.build import installation
-
-        installation.create(home, provider, source)
+        _toolkit().create(home, provider, source)
     return home
+
+
+def _toolkit() -> ModuleType:
+    from musabridge import toolkit
+
+    return toolkit
 
 
 def _header_source(provider: Provider) -> Path | None:
@@ -76,6 +81,7 @@ def _digest(provider: Provider, source: Path | None) -> str:
         for name in names
         if not name.endswith(".pyc")
     ]
+    files.append(str(_PACKAGE / "toolkit.py"))
     specs = [
         importlib.util.find_spec("torch"),
         provider.kind == "torch_musa" and importlib.util.find_spec("torch_musa"),
@@ -108,4 +114,4 @@ def _patch_environment(provider: Provider, journal: Journal) -> None:
 def _patch_builder(provider: Provider, journal: Journal) -> None:
     from musabridge.build import torch_patches
 
-    torch_patches.apply(journal, sys.modules[_BUILDER], functools.partial(cuda_home, provider))
+    torch_patches.apply(journal, sys.modules[_BUILDER], functools.partial(cuda_home, provider), _toolkit)

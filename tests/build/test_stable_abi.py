@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.utils.cpp_extension import TORCH_LIB_PATH, include_paths
 
-from musabridge import build
-from musabridge.build import installation, stable
+from musabridge import build, toolkit
+from musabridge.build import stable
 from musabridge.build.command import parse
 from musabridge.build.compilation import Compilation
 from musabridge.errors import MusabridgeError
@@ -38,7 +38,7 @@ def test_the_route_follows_the_version(version, name):
 
 def test_unrecognised_headers_are_reported_before_the_compiler_runs(project, tmp_path):
     problem = stable.prepare("2.9.1", [str(tmp_path)], tmp_path / "derived").problem
-    toolchain = dataclasses.replace(installation.prepare(project.home), stable_problem=problem, mcc="absent")
+    toolchain = dataclasses.replace(toolkit.prepare(project.home), stable_problem=problem, mcc="absent")
     project.write({"k.cu": "#include <torch/csrc/stable/tensor.h>\n"})
     compilation = Compilation(parse(["-c"]), toolchain, project.root / "k.cu", tmp_path / "ported")
     with pytest.raises(MusabridgeError, match=r"torch 2\.9\.1 have no `StableIValue`"):

@@ -39,12 +39,12 @@ MOCKS = {
         import json, os, subprocess, torch, torch_musa
         from torch.utils.cpp_extension import include_paths
         from musabridge import extensions
-        from musabridge.build import installation
+        from musabridge import toolkit
         from musabridge.provider import Provider
 
         home, stock = extensions.cuda_home(Provider("torch_musa")), include_paths()
-        toolchain = installation.prepare(home)
-        cards = installation.architectures(home)
+        toolchain = toolkit.prepare(home)
+        cards = toolkit.architectures(home)
         words = [f"-I{stock[0]}", "-I/usr/local/cuda/include", "-std=c++14", "-std=c++17", "-arch=sm_80"]
         os.environ["TORCH_MUSA_ARCH_LIST"] = ";".join(cards)
         subprocess.run([home / "bin/nvcc", *words, "-c", "k.cu"], check=True)

@@ -11,25 +11,33 @@ import sysconfig
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from musabridge.architectures import ARCHITECTURES, cuda_capability
-from musabridge.build import installation, ninja
+from musabridge.build import ninja
 from musabridge.build.command import BUILD, DEVICE_SUFFIXES, HOST, PROJECT
 from musabridge.build.flags import TORCH_CUDA_LIBRARIES
-from musabridge.build.toolchain import build_key, names_architecture, offload_flags
+from musabridge.build.toolchain import Toolchain, build_key, names_architecture, offload_flags
 
 Original = Callable[..., Any]
+
+
+class Toolkit(Protocol):
+    """What fills the folder that stands in for CUDA_HOME. It knows the provider, and the builder does not."""
+
+    def prepare(self, home: Path) -> Toolchain: ...
+    def prepare_to_link(self, home: Path) -> Toolchain: ...
+    def architectures(self, home: Path) -> list[str]: ...
 
 
 class TorchBuilder:
     """Each public method wraps a function of torch's, which it receives first."""
 
-    def __init__(self, module: ModuleType, home: Path) -> None:
+    def __init__(self, module: ModuleType, home: Path, toolkit: Toolkit) -> None:
         self._module = module
-        self._toolchain = functools.partial(installation.prepare, home)
-        self._linker = functools.partial(installation.prepare_to_link, home)
-        self._targets = functools.partial(installation.architectures, home)
+        self._toolchain = functools.partial(toolkit.prepare, home)
+        self._linker = functools.partial(toolkit.prepare_to_link, home)
+        self._targets = functools.partial(toolkit.architectures, home)
         self._nvcc, self._cuda_include = str(home / "bin" / "nvcc"), str(home / "include")
 
     def is_cuda_file(self, original: Original, path: str) -> bool:

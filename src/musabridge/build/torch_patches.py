@@ -10,7 +10,7 @@ from musabridge.errors import MusabridgeError
 from musabridge.patching import Journal
 
 if TYPE_CHECKING:
-    from musabridge.build.torch_builder import TorchBuilder
+    from musabridge.build.torch_builder import Toolkit, TorchBuilder
 
 # torch's function, and the method of TorchBuilder that wraps it.
 _WRAPPED = {
@@ -22,7 +22,9 @@ _WRAPPED = {
 }
 
 
-def apply(journal: Journal, module: ModuleType, cuda_home: Callable[[], Path]) -> None:
+def apply(
+    journal: Journal, module: ModuleType, cuda_home: Callable[[], Path], toolkit: Callable[[], "Toolkit"]
+) -> None:
     try:
         home = cuda_home()
     except MusabridgeError:
@@ -35,7 +37,7 @@ def apply(journal: Journal, module: ModuleType, cuda_home: Callable[[], Path]) -
     def builder() -> "TorchBuilder":
         from musabridge.build.torch_builder import TorchBuilder
 
-        return TorchBuilder(module, home)
+        return TorchBuilder(module, home, toolkit())
 
     def method(name: str) -> Callable[..., Any]:
         return lambda *args, **kwargs: getattr(builder(), name)(*args, **kwargs)

@@ -90,6 +90,12 @@ def _put(path: Path, text: str) -> None:
     path.write_text(text)
 
 
+def _copy_headers(source: Path, target: Path) -> None:
+    """Not with copytree, whose folders would be read-only where the installation's are."""
+    for header in source.rglob("*.h"):
+        _put(target / header.relative_to(source), header.read_text())
+
+
 def _nvidia_folders(toolkit: Path, *names: str) -> list[Path]:
     """The toolkit's, then those of the wheels that torch came with, which have the maths libraries."""
     spec = importlib.util.find_spec("nvidia")
@@ -103,7 +109,7 @@ def write_headers(root: Path, toolkit: Path | None) -> None:
     include, blank = root / "include", root / "blank"
     cuda_names: set[str] = set()
     if toolkit is None:
-        shutil.copytree(_OWN_HEADERS / "cpu", include, copy_function=shutil.copyfile)
+        _copy_headers(_OWN_HEADERS / "cpu", include)
         for header in (_RUNTIME_HEADER, _RUNTIME_HEADER.with_name("musa_emulated_kernels.h")):
             shutil.copyfile(header, include / header.name)
         for ours, names in _ALSO_KNOWN_AS.items():
@@ -115,7 +121,7 @@ def write_headers(root: Path, toolkit: Path | None) -> None:
         _put(blank / "musa_runtime.h", _includes([_RUNTIME_HEADER.name]))
         for header in (_RUNTIME_HEADER, _OWN_HEADERS / "cpu" / "musa.h"):
             shutil.copyfile(header, blank / header.name)
-        shutil.copytree(_OWN_HEADERS / "nvidia", include, copy_function=shutil.copyfile)
+        _copy_headers(_OWN_HEADERS / "nvidia", include)
         shutil.copyfile(_RUNTIME_HEADER, include / "emulated" / _RUNTIME_HEADER.name)
         # One folder of links, so that a plain host compiler finds NVIDIA's headers without another -I.
         nvidia = include / "nvidia"

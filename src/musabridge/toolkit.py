@@ -1,4 +1,4 @@
-"""Fills the folder that stands in for CUDA_HOME, in steps.
+"""Fills the folder that stands in for CUDA_HOME, in steps. This is where the builder meets a provider.
 
 `create` writes the scripts and headers. `prepare` adds what needs torch, and `prepare_to_link`
 what needs a compiler, each at the first build that asks for it.
@@ -41,7 +41,7 @@ def _write_script(path: Path, module: str, folder: Path) -> None:
     """It runs `module.main` with this very Python and this copy of musabridge, whatever is on the path."""
     code = "import sys; _, sys.path[0], folder, *words = sys.argv; "
     code += f"from {module} import main; sys.exit(main(folder, words))"
-    words = [sys.executable, "-c", code, str(Path(__file__).parents[2]), str(folder)]
+    words = [sys.executable, "-c", code, str(Path(__file__).parents[1]), str(folder)]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     path.chmod(0o755)
