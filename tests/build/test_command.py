@@ -38,6 +38,7 @@ def compiler_words(line):
         ),
         ("-DWITH_CUDA -DT=__nv_bfloat16 '-DS=\"cudaFree\"'", '-DWITH_CUDA -DT=__mt_bfloat16 -DS="cudaFree"'),
         ("-DcudaFree=musaFree", "-DcudaFree=musaFree"),
+        ("-DA,B=1 -DC=2,D=3 -DE=4,5 '-DF(a,b)=a'", "-DA -DB=1 -DC=2 -DD=3 -DE=4,5 -DF(a,b)=a"),
         ("-DTORCH_EXTENSION_NAME=cudaMemset", "-DTORCH_EXTENSION_NAME=cudaMemset"),
         (
             "--offload-arch=mp_22 -mllvm -mtgpu-opt-level=1 -Od3",

@@ -34,6 +34,11 @@ def test_version_is_the_declared_one(project):
     assert "release 11.8," in project.nvcc("--version", MUSABRIDGE_CUDA_VERSION="11.8").stdout
 
 
+def test_the_listed_architectures_are_the_declared_ones(project):
+    assert project.nvcc("--list-gpu-arch").stdout.split() == ["compute_70", "compute_80", "compute_89"]
+    assert project.nvcc("-code-ls", MUSABRIDGE_CUDA_CAPABILITY="9.0").stdout == "sm_90\n"
+
+
 def test_a_makefile_builds_unchanged(project):
     project.write(
         {

@@ -36,6 +36,10 @@ def test_the_assumptions_hold_on_the_emulator():
     assert len(selftest("assumptions")) > 10
 
 
+def test_the_extension_builds_and_computes():
+    assert len(selftest("extension")) > 5
+
+
 def test_the_sweep_agrees_and_reaches_every_operator_of_the_table(musa):
     for check in operators.checks().values():
         check()

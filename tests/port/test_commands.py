@@ -107,6 +107,11 @@ def test_a_missing_input_is_refused(tmp_path, capsys):
     assert "absent: No such file" in capsys.readouterr().err
 
 
+def test_a_pipe_is_refused(tmp_path, capsys):
+    os.mkfifo(tmp_path / "k.cu")
+    assert run("check", tmp_path / "k.cu") == 2 and "neither a file nor a folder" in capsys.readouterr().err
+
+
 def test_a_read_only_tree_is_copied_but_not_rewritten(project, tmp_path, capsys):
     (project / "c/a.cuh").chmod(0o444)
     assert run("port", project, "-o", tmp_path / "out") == 0

@@ -83,6 +83,8 @@ namespace ts = torch::stable; using D = c10::DeviceType; ts::DeviceType::CUDA; D
 => #if __has_include(<musa_fp8.h>)
 #define RUNTIME_HEADER <cuda_runtime.h>
 => #define RUNTIME_HEADER <musa_runtime.h>
+#ifndef __CUDACC_EXTENDED_LAMBDA__¶#ifdef CUBLAS_API_H_
+=> #ifndef __MUSACC__¶#ifdef MUBLAS_API_H_
 #define CALL(f) cuda##f¶CALL(Malloc)(&p, 1);
 => #define CALL(f) musa##f¶CALL(Malloc)(&p, 1);
 #define GEMM(T) cublas ## T ## gemm
@@ -173,10 +175,13 @@ def test_flags_are_renamed_like_code():
         ("REGISTER(CUDA)", "dispatch-key"),
         ("#define __CUDA_ARCH__ 1300", "guard"),
         ("cudaRuntimeGetVersion(&v);", "differs"),
+        ("#if THRUST_DEVICE_SYSTEM == THRUST_DEVICE_SYSTEM_CUDA", "differs"),
+        ('x.device() == torch::Device("cuda:0"); // "cuda"', "differs"),
     ],
 )
 def test_doubtful_cases_are_reported(text, kind):
-    assert [(found.kind, found.line) for found in port_source(text.encode(), "k.cu").findings] == [(kind, 1)]
+    findings = port_source(text.encode(), "k.cu", Options(review=True)).findings
+    assert [(found.kind, found.line) for found in findings] == [(kind, 1)]
 
 
 def test_is_cuda_asks_for_musa_on_every_kind_of_object(run_ported):

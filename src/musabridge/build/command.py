@@ -18,7 +18,8 @@ _HOST_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C")
 # The stand-in's own options, through which torch's builder speaks to it.
 HOST, PROJECT, BUILD = "--musabridge-host", "--musabridge-project", "--musabridge-build"
 
-Mode = Literal["link", "compile", "preprocess", "dependencies", "archive", "device-link", "version", "help"]
+_Query = Literal["version", "help", "gpu-arch", "gpu-code"]
+Mode = Literal["link", "compile", "preprocess", "dependencies", "archive", "device-link", _Query]
 _MODES: dict[str, Mode] = {
     "-c --compile -dc --device-c -dw --device-w": "compile",
     "-E --preprocess": "preprocess",
@@ -28,7 +29,11 @@ _MODES: dict[str, Mode] = {
     "-dlink --device-link": "device-link",
     "-V --version": "version",
     "-h --help": "help",
+    "-arch-ls --list-gpu-arch": "gpu-arch",
+    "-code-ls --list-gpu-code": "gpu-code",
 }
+# nvcc splits every -D at commas, and mcc none. These can only be meant as several.
+_DEFINITIONS = re.compile(r"\w+(?:,.+|=[^,()<>{}]*(?:,[A-Za-z_]\w*=[^,]*)+)")
 # Options of g++ whose value is the next word.
 _HOST_PAIRS = "-Xpreprocessor -Xassembler -Xclang -mllvm -isysroot --sysroot -imacros -target --param"
 
@@ -212,6 +217,9 @@ class _Reader:
         ]
 
     def _define(self, definition: str) -> None:
+        if self.is_nvcc and _DEFINITIONS.fullmatch(definition) and len(several := _commas(definition)) > 1:
+            self.waiting.extendleft(f"-D{each}" for each in reversed(several))
+            return
         name, equals, value = definition.replace("\\,", ",").partition("=")
         ported = port_source(os.fsencode(value), f"-D{name}")
         # Python looks the module up by its own name, even if the toolkit has that name too.

@@ -27,6 +27,10 @@ SWITCHES = {
     "--keep -keep --save-temps -save-temps --verbose -v": "",
     "--dlink-time-opt -dlto --no-compress -no-compress": "",
     "--restrict -restrict --use-local-env -m64 --m64": "",
+    "--objdir-as-tempdir -objtemp --dont-use-profile -noprof --no-device-link -nodlink --jobserver": "",
+    "--no-host-device-initializer-list -nohdinitlist --no-host-device-move-forward -nohdmoveforward": "",
+    "--Wreorder --Wmissing-launch-bounds -Wmissing-launch-bounds --keep-device-functions": "",
+    "--no-exceptions -noeh": "-fno-exceptions",
     "--disable-warnings": "-w",
 }
 # The same for options that take a value, for which `{}` stands. A table maps particular values.
@@ -48,7 +52,9 @@ SETTINGS: dict[str, str | dict[str, str]] = {
     "--compress-mode -compress-mode --dopt -dopt --Ofast-compile -Ofc": "",
     "--static-global-template-stub -static-global-template-stub": "",
     "--device-entity-has-hidden-visibility -device-entity-has-hidden-visibility": "",
-    "--cudart -cudart --cudadevrt -cudadevrt --keep-dir -keep-dir --machine": "",
+    "--cudart -cudart --cudadevrt -cudadevrt --keep-dir -keep-dir --machine -m": "",
+    "--brief-diagnostics -brief-diag --optimization-info -opt-info --time -time": "",
+    "--jump-table-density -jtd --target-directory -target-dir --frandom-seed": "",
     "--ftemplate-depth -ftemplate-depth": "-ftemplate-depth={}",
     "--ftemplate-backtrace-limit -ftemplate-backtrace-limit": "-ftemplate-backtrace-limit={}",
     "-mllvm": "-mllvm {}",

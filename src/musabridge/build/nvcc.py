@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from musabridge.build.command import Command, parse
 from musabridge.build.compilation import Compilation, run
 from musabridge.build.toolchain import Toolchain, named_architectures, names_architecture, offload_flags
 from musabridge.errors import MusabridgeError
+from musabridge.port.guards import declared_levels
 
 _HELP = "Usage: nvcc [options] <inputfile>\n\nPorts CUDA sources and compiles them for MUSA with mcc."
 
@@ -22,8 +23,8 @@ _HELP = "Usage: nvcc [options] <inputfile>\n\nPorts CUDA sources and compiles th
 def main(home: str, arguments: Sequence[str]) -> int:
     try:
         command = parse(arguments)
-        if command.mode in ("version", "help"):
-            print(_version() if command.mode == "version" else _HELP)
+        if answer := _ANSWERS.get(command.mode):
+            print(answer())
             return 0
         if not command.sources and (command.mode in ("compile", "preprocess") or not command.link):
             raise MusabridgeError("No input files were given.", "Name a source or an object.")
@@ -53,6 +54,18 @@ def _version() -> str:
         f"Cuda compilation tools, release {release}, V{release}.0\n"
         f"Build cuda_{release}.r{release}/musabridge"
     )
+
+
+def _levels(prefix: str) -> str:
+    return "\n".join(f"{prefix}_{level // 10}" for level in sorted(set(declared_levels().values())))
+
+
+_ANSWERS: dict[str, Callable[[], str]] = {
+    "version": _version,
+    "help": lambda: _HELP,
+    "gpu-arch": lambda: _levels("compute"),
+    "gpu-code": lambda: _levels("sm"),
+}
 
 
 def _toolchain(home: Path, command: Command) -> Toolchain:

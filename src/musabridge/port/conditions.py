@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from musabridge.architectures import Architecture
-from musabridge.port.guards import declared_levels, declared_versions
+from musabridge.port.guards import OF_ANY_DEVICE_COMPILER, declared_levels, declared_versions
 from musabridge.port.lexer import Source
 
 # A macro's value, or None where it is known to be undefined. Macros not listed may be anything.
@@ -36,7 +36,7 @@ def dead_lines(source: Source, architectures: Sequence[Architecture]) -> set[int
     """Lines skipped on the host and on each of `architectures`, whatever else is defined."""
     common = dict.fromkeys(_NEVER_DEFINED.split()) | declared_versions()
     if source.path.endswith((".cu", ".cuh")):
-        common |= dict.fromkeys(("__CUDACC__", "__NVCC__", "__MUSACC__", "__MUSA__"), 1)
+        common |= dict.fromkeys((*OF_ANY_DEVICE_COMPILER, "__MUSACC__", "__MUSA__"), 1)
     levels = declared_levels()
     directives = [
         (source.line(match.start()), match[1], match[2]) for match in _CONDITIONAL.finditer(source.code)

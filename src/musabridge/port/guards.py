@@ -11,6 +11,13 @@ from dataclasses import dataclass
 from musabridge.architectures import ARCHITECTURES, cuda_capability, cuda_version
 from musabridge.port.lexer import Source
 
+# mcc is Clang, which always has the two features.
+OF_ANY_DEVICE_COMPILER = (
+    "__CUDACC__",
+    "__NVCC__",
+    "__CUDACC_EXTENDED_LAMBDA__",
+    "__CUDACC_RELAXED_CONSTEXPR__",
+)
 _COMPILER = ("__MUSA__",)
 _TOOLKIT = ("__MUSA__", "MUSART_VERSION", "MUSA_VERSION")
 
@@ -68,7 +75,7 @@ def guard_table() -> dict[str, Guard]:
         previous = level
     table = {"__CUDA_ARCH__": Guard(("__MUSA_ARCH__",), f"({ladder})", f"({ladder})")}
     # Some SDKs define __MUSACC__ with no value, so only __MUSA__ can stand in an expression.
-    table |= dict.fromkeys(("__CUDACC__", "__NVCC__"), Guard(("__MUSACC__",), "__MUSA__", "__MUSA__"))
+    table |= dict.fromkeys(OF_ANY_DEVICE_COMPILER, Guard(("__MUSACC__",), "__MUSA__", "__MUSA__"))
     for name, value in declared_versions().items():
         of_compiler = name.startswith("__CUDACC_")
         witnesses = _COMPILER if of_compiler else _TOOLKIT

@@ -17,6 +17,7 @@ _WARP_ASSUMPTIONS = (
 )
 _SHUFFLE = re.compile(r"\b(__shfl(?:_up|_down|_xor)?(_sync)?)\s*\(")
 _CAPABILITY = re.compile(r"(?:\.|->)\s*major\b(?!\s*\()")
+_DEVICE_STRING = re.compile(r'"cuda(?::\d*)?"')
 _TOOLKIT_LIKE = re.compile(
     r"\b(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjpeg|nvtx)[A-Z]\w*(?=\s*\()"
 )
@@ -33,6 +34,15 @@ def review(source: Source, architectures: Sequence[Architecture]) -> None:
             "a device's `major` is on MUSA's scale (2 or 3), while device code sees the declared CUDA level",
             "If it selects a code path, make sure that the host and the device choose alike.",
         )
+    for match in _DEVICE_STRING.finditer(source.text):
+        if source.code[match.start()] == '"':
+            source.report(
+                match.start(),
+                "warning",
+                "differs",
+                f"{match[0]} is left as it is, and as a torch device it equals no MUSA tensor's",
+                "If it is compared with one, use `torch::kCUDA` or `is_cuda()`, which are ported.",
+            )
     _review_unknown_calls(source)
 
 

@@ -145,6 +145,11 @@ COMPILER_NAMES = (
         "mcc does not define it",
         "Test `__CUDA_ARCH__` in device code instead.",
     ),
+    Row("__cuda_cuda_h__", "__musa_musa_h__"),
+    Row("(_?)CU((?:BLAS(?:_API|_V2)?|RAND(?:_KERNEL)?|FFT|SPARSE)_H_)", r"\1MU\2"),
+    _differs(
+        "THRUST_DEVICE_SYSTEM_CUDA", r"\g<0>", "MUSA's thrust may not define it", "Test `__CUDACC__` instead."
+    ),
     Row("CUDA_(API_PER_THREAD_DEFAULT_STREAM|NO_HALF|NO_BFLOAT16)", r"MUSA_\1"),
 )
 

@@ -37,6 +37,8 @@ class Tree:
         self.root = path if path.is_dir() else path.parent
         with _file_errors("Give a source file or folder that you can read."):
             path.stat()
+            if not (path.is_dir() or path.is_file()):
+                raise MusabridgeError(f"{path} is neither a file nor a folder.", "Save the source to a file.")
             self.entries = list(self._walk()) if path.is_dir() else [path]
         self.options = replace(options, is_project_header=self._is_project_header)
         self._by_name: dict[str, list[str]] = {}
