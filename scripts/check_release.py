@@ -6,7 +6,6 @@ installation, or if the installed package's files are not exactly the tracked on
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL = "#include <cuda_runtime.h>\nvoid release(void* memory) { cudaFree(memory); }\n"
+PROGRAM = "import torch\nprint(2 * torch.ones(2).cuda())\n"
 # musabridge's arguments, and what its output must hold.
 COMMANDS = {
     "--version": "musabridge ",
@@ -25,7 +25,7 @@ COMMANDS = {
     "check kernel.cu": "errors: 0",
     "port kernel.cu --diff": "musaFree",
     "port kernel.cu -o ported.cu": "ported: 1",
-    "run --report train.py": "loss",
+    "run --report program.py": "tensor([2., 2.], device='musa:0')",
     "run nvcc -V": "musabridge",
     "run nvcc -c kernel.cu": "",
     "ops": "add.Tensor",
@@ -66,7 +66,7 @@ def file_problems(venv: Path) -> Iterator[str]:
 def command_problems(venv: Path, home: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as work:
         Path(work, "kernel.cu").write_text(KERNEL)
-        shutil.copy(ROOT / "examples" / "train.py", work)
+        Path(work, "program.py").write_text(PROGRAM)
         for arguments, expected in COMMANDS.items():
             started = time.monotonic()
             done = subprocess.run(

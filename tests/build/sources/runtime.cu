@@ -12,6 +12,7 @@
 
 #include <ATen/cuda/CUDAGraphsUtils.cuh>
 #include <ATen/cuda/PhiloxUtils.cuh>
+#include <ATen/native/cuda/block_reduce.cuh>
 #include <THC/THCAtomics.cuh>
 
 #define CONSTANT(name) at::k##name

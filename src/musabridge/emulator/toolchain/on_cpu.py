@@ -31,9 +31,14 @@ class CpuCompiler(Compiler):
         if self._own_code(host) == self._own_code(device):
             return host
         passes = Passes(host, device, self._is_same_on_both_sides)
-        if headers := passes.device_only_headers():
+        if headers := list(map(self._as_included, passes.device_only_headers())):
             passes = Passes(*self.preprocess(self.root / "include", headers), self._is_same_on_both_sides)
         return passes.joined()
+
+    def _as_included(self, path: str) -> str:
+        """A ported copy of one of torch's headers bears the original's path, and is found only by name."""
+        folder = next((each for each in self.torch_folders if path.startswith(each)), None)
+        return os.path.relpath(path, Path(folder).parent) if folder else path
 
     def _is_same_on_both_sides(self, path: str) -> bool:
         return self.is_library(path) and not _DEVICE_HEADER.search(path)
