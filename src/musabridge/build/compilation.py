@@ -8,11 +8,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from musabridge.architectures import ARCHITECTURES, Architecture
 from musabridge.build import depfile, flags
 from musabridge.build.command import Command
 from musabridge.build.scope import Scope, real
 from musabridge.build.shadow import Shadow
-from musabridge.build.toolchain import Toolchain
+from musabridge.build.toolchain import Toolchain, named_architectures, names_architecture
 from musabridge.errors import MusabridgeError
 from musabridge.port import INCLUDE_DIR
 from musabridge.port.names import translate_header
@@ -64,7 +65,14 @@ class Compilation:
         in_order = sorted(
             self._search, key=lambda pair: ("-iquote", "-I", "-isystem", "-idirafter").index(pair[0])
         )
-        self._shadow = Shadow(folder, [each for _, each in in_order], self._scope)
+        self._shadow = Shadow(folder, [each for _, each in in_order], self._scope, self._targets())
+
+    def _targets(self) -> list[Architecture]:
+        """The cards to warn about. A C++ file names none."""
+        words = [*self.command.flags, *self.command.device_flags]
+        named = [word.partition("=")[2] for word in words if names_architecture([word])]
+        names = named or named_architectures() or self.toolchain.architectures
+        return [ARCHITECTURES[name] for name in names if name in ARCHITECTURES] or [*ARCHITECTURES.values()]
 
     def run(self, *action: str) -> int:
         """Run the compiler with `action`, such as `-c -o FILE`, and pass on its output and status."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from musabridge.architectures import Architecture
 from musabridge.build.scope import Scope, real
 from musabridge.errors import MusabridgeError
 from musabridge.port import Finding, Include, Options, Ported, port_source
@@ -20,13 +21,15 @@ class Shadow:
     One tree serves one compilation and starts empty, so it never holds a stale file.
     """
 
-    def __init__(self, root: Path, search: Sequence[Path], scope: Scope) -> None:
+    def __init__(
+        self, root: Path, search: Sequence[Path], scope: Scope, targets: Sequence[Architecture]
+    ) -> None:
         self.root = real(root)
         self.findings: list[Finding] = []
         # Folders of files whose includes a macro names. Only the compiler can tell what those reach.
         self.opaque_folders: list[Path] = []
         self._search, self._scope = search, scope
-        self._options = Options(is_project_header=self._is_project_header, line_directive=True)
+        self._options = Options(tuple(targets), self._is_project_header, line_directive=True, review=True)
         self._seen: set[Path] = set()
         self._includes: dict[Path, Sequence[Include]] = {}
 
