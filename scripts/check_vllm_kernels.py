@@ -1,10 +1,11 @@
 """Build eight of vLLM's operators from its unpatched source, and compare them with plain PyTorch.
 
-Run it under `musabridge run --emulate nvidia`, and without that for kernel_speed.py's baseline.
+Run it under `musabridge run`, on either emulator, and without that for kernel_speed.py's baseline.
 It builds with whichever nvcc is on PATH.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import sysconfig
@@ -16,20 +17,17 @@ from build_vllm import FLAGS, STANDARD, include_folders
 from torch.nn import functional
 from torch.utils import cpp_extension
 
-SOURCES = (
+LAYER_SOURCES = ("layernorm_kernels.cu", "activation_kernels.cu", "pos_encoding_kernels.cu", "torch_bindings.cpp")
+OTHER_SOURCES = (
     "attention/paged_attention_v1.cu",
-    "torch_bindings.cpp",
     "moe/torch_bindings.cpp",
-    "layernorm_kernels.cu",
-    "activation_kernels.cu",
-    "pos_encoding_kernels.cu",
     "cache_kernels.cu",
     "moe/topk_softmax_kernels.cu",
 )
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-def build(vllm: Path, library: Path) -> None:
+def build(vllm: Path, library: Path, sources: tuple[str, ...]) -> None:
     folders = include_folders(vllm)
     search = [*folders, *cpp_extension.include_paths(), sysconfig.get_path("include")]
     # A toolkit may leave cuBLAS's headers to the wheels that torch came with.
@@ -46,8 +44,8 @@ def build(vllm: Path, library: Path) -> None:
         return output
 
     library.parent.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(len(SOURCES)) as pool:
-        objects = list(pool.map(compile_source, SOURCES))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        objects = list(pool.map(compile_source, sources))
     libraries = [f"-L{cpp_extension.TORCH_LIB_PATH}", "-ltorch_cuda", "-ltorch_cpu", "-lc10"]
     subprocess.run(["nvcc", "-shared", *objects, *libraries, "-o", library], check=True)
 
@@ -138,16 +136,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("vllm", type=Path, help="vLLM 0.24.0's source folder")
     parser.add_argument("library", type=Path, help="the shared library to write; an existing one is used")
+    parser.add_argument("--layers", action="store_true", help="only the norms, activation and rotary embedding")
     args = parser.parse_args()
     if not args.library.exists():
-        build(args.vllm.resolve(), args.library.resolve())
+        build(args.vllm.resolve(), args.library.resolve(), (*(() if args.layers else OTHER_SOURCES), *LAYER_SOURCES))
     torch.ops.load_library(args.library)
     torch.manual_seed(0)
     for dtype in TOLERANCES:
         check_norms_and_activation(dtype)
         check_rotary_embedding(dtype)
-        check_paged_attention(dtype)
-    check_routing_and_aliases()
+    if not args.layers:
+        for dtype in TOLERANCES:
+            check_paged_attention(dtype)
+        check_routing_and_aliases()
     return 0
 
 

@@ -11,7 +11,7 @@ FEATURES = {
     "cub beyond reduce, scan, load and store for warps and blocks": r"\bcub\b",
     "libcu++'s atomics, barriers and pipelines": r"\bmusa/|\bmusa_(?:pipeline|awbarrier)|__pipeline_\w+",
     "this part of cooperative groups": r"\bcooperative_groups\b|\bcg\b",
-    "the maths libraries, and random numbers in kernels": r"\bmu(?:blas|rand|fft|sparse|solver|Complex)\w*",
+    "this part of the maths libraries": r"\bmu(?:blas|rand|fft|sparse|solver|Complex)\w*",
     "the driver interface": r"\b(?:mu[A-Z]\w+|MU(?:result|device|context|stream|module|function)\w*)",
     "managed memory": r"\bmusa(?:MallocManaged|MemPrefetchAsync|MemAdvise)\b",
     "shuffles and votes without a mask": r"\b__(?:shfl(?:_up|_down|_xor)?|ballot|any|all)\b",

@@ -72,6 +72,7 @@ _ALSO_KNOWN_AS = {
     + " ".join(
         f"cub/{a}/{a}_{b}.cuh" for a in ("block", "warp") for b in ("reduce", "scan", "load", "store")
     ),
+    "murand_kernel.h": "murand.h",
     "cooperative_groups.h": "cooperative_groups/reduce.h cooperative_groups/scan.h",
     "emulated/thrust.h": "thrust/complex.h thrust/functional.h thrust/pair.h thrust/swap.h thrust/tuple.h",
     "emulated/standard.h": "musa/functional musa/std/array musa/std/cstdint musa/std/functional "
@@ -194,7 +195,9 @@ def write_libraries(root: Path, runtime: Path, toolkit: Path | None) -> list[Pat
         return [path for folder in folders for path in sorted(folder.glob(f"lib{name}.so*"))][:1]
 
     targets = {"musart": [runtime, *find("cudart")]} | {_musa(name): find(name) for name in _LIBRARIES}
-    if toolkit:
+    if not toolkit:
+        targets["mublas"] = [runtime]  # Only a name to link against: what there is of it is in its header.
+    else:
         # The driver comes with the GPU; the toolkit may have a stub of it.
         drivers = [*toolkit.glob("lib*/stubs/libcuda.so"), *Path("/usr/lib").glob("*/libcuda.so.1")]
         _link_name(root / "lib" / "libmusa.so", drivers[:1])
