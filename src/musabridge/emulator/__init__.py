@@ -29,7 +29,8 @@ def part(platform: str) -> native.Part:
     runtime = native.Library(
         "libmusart.so",
         [[_SOURCES / "common.cpp", *sorted((_SOURCES / platform).glob("*.cpp"))]],
-        compile_flags=[*include, *(cuda.compile if cuda else ())],
+        # On the CPU it switches between a kernel's threads, which needs tail calls to be quick.
+        compile_flags=[*include, *(cuda.compile if cuda else ["-O2"])],
         link_flags=cuda.link if cuda else (),
     )
     # muRAND shares muDNN's library, which spares a second parse of ATen's headers.

@@ -64,15 +64,21 @@ musaError_t register_symbol(const void* symbol, size_t bytes);
 
 // Device code.
 
-enum class Collective : unsigned char { kShuffle, kBallot, kMatch };
+enum class Meeting : unsigned long long { kShuffle, kBallot, kMatch, kBarrier, kConverge, kSpin };
+
+unsigned long long meet_at(unsigned long long meeting, unsigned long long value, unsigned source);
+
+// Waits for the lanes in `mask`, or at a barrier for the block. `source` is the lane that a shuffle reads.
+inline unsigned long long meet(Meeting kind, unsigned mask = 0, unsigned long long value = 0,
+                               unsigned source = 0) {
+  return meet_at(static_cast<unsigned long long>(kind) << 32 | mask, value, source);
+}
 
 bool in_kernel();
 char* dynamic_shared();
 // Returns how many threads came with a true predicate.
-unsigned block_barrier(bool predicate);
+unsigned count_at_barrier(bool predicate);
 void grid_barrier();
-// `source` is the lane that a shuffle reads.
-unsigned long long warp_collective(Collective kind, unsigned mask, unsigned long long value, unsigned source);
 // Waits until no other lane of the warp can go on, and returns the lanes that are then at the same place.
 // The lowest place goes first.
 unsigned converge(unsigned place);

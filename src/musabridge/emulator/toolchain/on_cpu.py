@@ -10,7 +10,7 @@ from musabridge.emulator.toolchain.passes import Passes
 from musabridge.emulator.toolchain.rewriting import rewrite
 
 # Kernels read memory as any type and let integers wrap. Warnings would be another compiler's than mcc's.
-_AS_DEVICE_CODE = ("-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-w")
+_AS_DEVICE_CODE = ("-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-fno-plt", "-w")
 # -O3 costs build time and gains nothing on code that is written for one thread at a time.
 _INSTEAD = {"-O3": "-O2"}
 _DEVICE_HEADER = re.compile(r"/(?:ATen(?:/native)?|c10)/[cm]u[ds]a/")

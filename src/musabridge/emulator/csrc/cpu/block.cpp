@@ -5,13 +5,10 @@
 #include <sched.h>
 #include <sys/mman.h>
 
-#include <algorithm>
-#include <bit>
 #include <cstdio>
-#include <utility>
+#include <span>
 
-#include "fiber.h"
-#include "grid.h"
+#include "warp.h"
 
 namespace musa_emulated {
 
@@ -24,67 +21,37 @@ namespace {
 using namespace builtins;
 
 // Twice the local memory that a GPU allows a thread. Only the pages that are touched cost anything, whereas
-// a guard page for each stack would exhaust the process's mappings on a machine with many cores.
-constexpr size_t kStackBytes = 1 << 20, kGuardBytes = 1 << 20;
+// a guard page for each stack would exhaust the process's mappings on a machine with many cores. The odd
+// part keeps the tops of the stacks from sharing one set of the processor's cache, or of its TLB.
+constexpr size_t kStackBytes = (1 << 20) + 4096 + 320, kGuardBytes = 1 << 20;
+constexpr size_t kSharedOffset = ((kMaxThreads + 1) * kStackBytes / kGuardBytes + 2) * kGuardBytes;
 constexpr unsigned kSpinsPerTurn = 256;
-
-uint32_t bit(unsigned index) { return uint32_t{1} << index; }
-uint32_t bits_below(int count) { return count <= 0 ? 0 : count >= 32 ? ~uint32_t{0} : bit(count) - 1; }
-
-struct Lanes {
-  uint32_t rest;
-  Lanes begin() const { return *this; }
-  Lanes end() const { return {0}; }
-  unsigned operator*() const { return std::countr_zero(rest); }
-  void operator++() { rest &= rest - 1; }
-  bool operator==(const Lanes&) const = default;
-};
-
-struct Warp {
-  // Sets of lanes. One that is alive is running, or in exactly one of the others.
-  uint32_t alive, ready, at_barrier, at_collective, converging, spinning;
-  // Lanes meet if these are equal: a collective's kind and mask, or a place to converge at.
-  uint64_t meeting[kWarpSize];
-  uint64_t value[kWarpSize], result[kWarpSize];
-  unsigned char source[kWarpSize];
-
-  uint32_t at_meeting(uint32_t among, uint64_t which) const {
-    uint32_t found = 0;
-    for (unsigned lane : Lanes{among}) found |= uint32_t{meeting[lane] == which} << lane;
-    return found;
-  }
-
-  void complete_if_all_came(uint64_t which) {
-    const uint32_t group = static_cast<uint32_t>(which) & alive;
-    if ((group & ~at_collective) || at_meeting(group, which) != group) return;
-    const auto holding = [&](uint64_t wanted) {
-      uint32_t found = 0;
-      for (unsigned lane : Lanes{group}) found |= uint32_t{value[lane] == wanted} << lane;
-      return found;
-    };
-    const auto kind = static_cast<Collective>(which >> 32);
-    if (kind == Collective::kShuffle) {
-      for (unsigned lane : Lanes{group}) result[lane] = group & bit(source[lane]) ? value[source[lane]] : 0;
-    } else {
-      const uint32_t ballot = holding(1);
-      for (unsigned lane : Lanes{group})
-        result[lane] = kind == Collective::kBallot ? ballot : holding(value[lane]);
-    }
-    at_collective &= ~group;
-    ready |= group;
-  }
-
-  void release_lowest_place() {
-    uint64_t lowest = UINT64_MAX;
-    for (unsigned lane : Lanes{converging}) lowest = std::min(lowest, meeting[lane]);
-    ready = at_meeting(converging, lowest);
-    converging &= ~ready;
-    for (unsigned lane : Lanes{ready}) result[lane] = ready;
-  }
-};
 
 class Block;
 MUSA_EMULATOR_PER_THREAD Block* running_block;
+// Null while the threads are a plain loop.
+MUSA_EMULATOR_PER_THREAD Thread* running_thread;
+
+uint32_t bits_below(int count) { return count <= 0 ? 0 : count >= 32 ? UINT32_MAX : bit(count) - 1; }
+unsigned linear_index() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+
+void advance(uint3& index, const dim3& size) {
+  if (++index.x < size.x) return;
+  index.x = 0;
+  if (++index.y < size.y) return;
+  index.y = 0;
+  ++index.z;
+}
+
+void become(Thread& thread) {
+  running_thread = &thread;
+  threadIdx = thread.index;
+}
+
+uint64_t resume(Fiber& from, Thread& thread) {
+  become(thread);
+  return from.switch_to(thread.fiber, thread.result);
+}
 
 class Block {
  public:
@@ -93,80 +60,76 @@ class Block {
       return fail(grid.job, musaErrorLaunchFailure, "no address space is left for its threads' stacks");
     }
     grid_ = &grid;
-    error_ = musaSuccess;
     gridDim = grid.job.grid;
     blockDim = grid.job.block;
     size_ = blockDim.x * blockDim.y * blockDim.z;
-    warp_count_ = (size_ + kWarpSize - 1) / kWarpSize;
+    warps_ = std::span(all_warps_, (size_ + kWarpSize - 1) / kWarpSize);
+    has_indices_ = has_leader_ = false;
     running_block = this;
     start(caller_, kMaxThreads, [] { running_block->take_blocks(); });
-    running_block = nullptr;
-    if (error_) fail(grid.job, error_, reason_ + position());
+    running_block = nullptr, running_thread = nullptr;
+    if (!error_) return;
+    char position[100];
+    std::snprintf(position, sizeof position, " (block [%u,%u,%u], thread [%u,%u,%u])", blockIdx.x, blockIdx.y,
+                  blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
+    fail(grid.job, error_, std::string(reason_) + position);
   }
 
   [[noreturn]] void leave(musaError_t error, const char* reason) {
     error_ = error;
     std::snprintf(reason_, sizeof reason_, "%s", reason);
-    finished_.switch_to(caller_);
+    finished_.switch_to(caller_, 0);
     __builtin_unreachable();
   }
 
   char* shared() const { return memory_ + kSharedOffset; }
 
-  unsigned barrier(bool predicate) {
-    Warp& warp = own_warp();
-    warp.at_barrier |= bit(own_lane());
-    votes_ += predicate;
-    wait();
-    return last_votes_;
-  }
-
-  void grid_barrier() {
-    barrier(false);
-    if (!leader_chosen_) {
-      leader_chosen_ = true;
-      const uint64_t blocks = grid_->job.blocks(), all = (grid_->barrier_arrivals++ / blocks + 1) * blocks;
-      while (grid_->barrier_arrivals < all) wait_for_other_blocks();
+  // The threads before this one have finished, and those after it have not started.
+  void leave_plain_loop() {
+    const int own = linear_index();
+    const bool has_indices = std::exchange(has_indices_, true);
+    uint3 index = {};
+    int first = 0;
+    for (Warp& warp : warps_) {
+      warp.alive = bits_below(size_ - first) & ~bits_below(own - first);
+      warp.unstarted = warp.alive & ~bits_below(own + 1 - first);
+      warp.ready = warp.linked = warp.at_barrier = warp.spinning = 0;
+      for (unsigned lane = 0; !has_indices && lane < kWarpSize; ++lane, advance(index, blockDim)) {
+        warp.lanes[lane].index = index;
+      }
+      first += kWarpSize;
     }
-    barrier(false);
-    leader_chosen_ = false;
+    warp_ = &warps_[own / kWarpSize];
+    running_thread = &warp_->lanes[own % kWarpSize];
+    running_thread->next = nullptr;
+    row_end = 0;
   }
 
-  uint64_t collective(Collective kind, uint32_t mask, uint64_t value, unsigned source) {
-    Warp& warp = own_warp();
-    const unsigned lane = own_lane();
-    if (!(mask & bit(lane))) leave(musaErrorLaunchFailure, "the mask of a shuffle or vote omits its caller");
-    warp.meeting[lane] = static_cast<uint64_t>(kind) << 32 | mask;
-    warp.value[lane] = value;
-    warp.source[lane] = source;
-    warp.at_collective |= bit(lane);
-    if (!(mask & warp.alive & ~warp.at_collective)) warp.complete_if_all_came(warp.meeting[lane]);
-    wait();
-    return warp.result[lane];
+  // For a thread that does not know which runs next.
+  __attribute__((noinline)) uint64_t hand_over(Thread& self) {
+    if (Thread* next = find_ready()) return next == &self ? self.result : resume(self.fiber, *next);
+    return start(self.fiber, become_unstarted(), [] {
+      running_block->run_row();
+      running_block->finish_threads(running_block->finished_);
+    });
   }
 
-  unsigned converge(unsigned place) {
-    Warp& warp = own_warp();
-    const unsigned lane = own_lane();
-    warp.meeting[lane] = place;
-    warp.converging |= bit(lane);
-    wait();
-    return warp.result[lane];
-  }
-
-  void spin() {
-    // Counted for each thread, so that lanes which are not waiting stay in step.
+  // Counted for each thread, so that lanes which are not waiting stay in step.
+  bool has_spun_for_long() {
     if (!std::exchange(has_spun_, true)) std::fill_n(spins_, size_, 0);
-    if (++spins_[linear_index()] % kSpinsPerTurn) return;
-    Warp& warp = own_warp();
-    warp.spinning |= bit(own_lane());
-    wait();
+    return ++spins_[linear_index()] % kSpinsPerTurn == 0;
   }
+
+  // Between two barriers of the block. Its first thread to come waits on behalf of all.
+  void wait_for_grid() {
+    if (std::exchange(has_leader_, true)) return;
+    const uint64_t blocks = grid_->job.blocks(), all = (grid_->barrier_arrivals++ / blocks + 1) * blocks;
+    while (grid_->barrier_arrivals < all) wait_for_other_blocks();
+  }
+
+  unsigned votes = 0, last_votes = 0;
 
  private:
-  static constexpr unsigned kNone = ~0u;
-  static constexpr size_t kSharedOffset = kGuardBytes + (kMaxThreads + 1) * kStackBytes;
-
   // A guard, a stack for each thread and one for the plain loop, dynamic shared memory, and another guard.
   bool map_memory() {
     constexpr size_t kTotal = kSharedOffset + kMaxSharedBytes + kGuardBytes;
@@ -181,28 +144,8 @@ class Block {
     return true;
   }
 
-  void start(Fiber& from, unsigned stack, void (*entry)()) {
-    // Staggered, or the tops of all the stacks would share one set of the processor's cache.
-    from.start(memory_ + kGuardBytes + stack * kStackBytes, kStackBytes - stack % 64 * 320, entry);
-  }
-
-  static unsigned linear_index() {
-    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-  }
-
-  static std::string position() {
-    char text[100];
-    std::snprintf(text, sizeof text, " (block [%u,%u,%u], thread [%u,%u,%u])", blockIdx.x, blockIdx.y,
-                  blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
-    return text;
-  }
-
-  static void advance(uint3& index, const dim3& size) {
-    if (++index.x < size.x) return;
-    index.x = 0;
-    if (++index.y < size.y) return;
-    index.y = 0;
-    ++index.z;
+  uint64_t start(Fiber& from, unsigned stack, void (*entry)()) {
+    return from.start(memory_ + kGuardBytes + stack * kStackBytes, kStackBytes, entry);
   }
 
   [[noreturn]] void take_blocks() {
@@ -216,6 +159,19 @@ class Block {
     leave(musaSuccess, "");
   }
 
+  void run_block() {
+    row_end = blockDim.x;
+    running_thread = nullptr;
+    has_spun_ = false;
+    for (unsigned z = 0; z < blockDim.z; ++z) {
+      for (unsigned y = 0; y < blockDim.y; ++y) {
+        threadIdx = {0, y, z};
+        run_row();
+        if (running_thread) return finish_threads(plain_loop_);
+      }
+    }
+  }
+
   void run_row() {
     try {
       grid_->job.run_row(grid_->job.closure.get());
@@ -224,112 +180,56 @@ class Block {
     }
   }
 
-  void run_block() {
-    row_end = blockDim.x;
-    has_spun_ = false;
-    for (unsigned z = 0; z < blockDim.z; ++z) {
-      for (unsigned y = 0; y < blockDim.y; ++y) {
-        threadIdx = {0, y, z};
-        run_row();
-        if (!row_end) return finish_threads(plain_loop_);
-      }
-    }
-  }
-
-  // The threads before this one have finished, and those after it have not started.
-  void leave_plain_loop() {
-    row_end = 0;
-    current_ = linear_index();
-    started_ = current_ + 1;
-    indices_[current_] = threadIdx;
-    votes_ = 0;
-    for (unsigned index = 0; index < warp_count_; ++index) {
-      const int first = index * kWarpSize;
-      Warp& warp = warps_[index];
-      warp.alive = bits_below(size_ - first) & ~bits_below(current_ - first);
-      warp.ready = warp.alive & ~bits_below(started_ - first);
-      warp.at_barrier = warp.at_collective = warp.converging = warp.spinning = 0;
-    }
-  }
-
-  Warp& own_warp() {
-    if (row_end) leave_plain_loop();
-    return warps_[current_ / kWarpSize];
-  }
-  unsigned own_lane() const { return current_ % kWarpSize; }
-
-  // Makes `next` the current thread. Returns whether it has yet to start.
-  bool select(unsigned next) {
-    current_ = next;
-    const bool is_new = next == started_;
-    if (is_new) {
-      ++started_;
-      uint3 index = indices_[next - 1];
-      advance(index, blockDim);
-      indices_[next] = index;
-    }
-    threadIdx = indices_[next];
-    return is_new;
-  }
-
-  void wait() {
-    const unsigned self = current_, next = take_ready();
-    if (next == self) return;
-    if (!select(next)) return fibers_[self].switch_to(fibers_[next]);
-    start(fibers_[self], next, [] {
-      running_block->run_row();
-      running_block->finish_threads(running_block->finished_);
-    });
-  }
-
   // Ends the current thread, and lends its stack to any that can start next.
   void finish_threads(Fiber& self) {
     while (true) {
-      own_warp().alive &= ~bit(own_lane());
-      const unsigned next = take_ready();
-      if (next == kNone) return &self == &plain_loop_ ? void() : self.switch_to(plain_loop_);
-      if (!select(next)) return self.switch_to(fibers_[next]);
+      warp_->alive &= ~bit(running_thread - warp_->lanes);
+      Thread* next = running_thread->next;
+      if (next || (next = find_ready())) return void(resume(self, *next));
+      if (!warp_->unstarted) break;
+      become_unstarted();
       run_row();
     }
+    if (&self != &plain_loop_) self.switch_to(plain_loop_, 0);
   }
 
-  // The thread to run next, or kNone if all have finished.
-  unsigned take_ready() {
-    unsigned index = current_ / kWarpSize;
-    if (!warps_[index].ready && (index = find_ready_warp(index)) == kNone) return kNone;
-    uint32_t& ready = warps_[index].ready;
-    const unsigned lane = std::countr_zero(ready);
-    ready &= ready - 1;
-    return index * kWarpSize + lane;
+  // Returns the thread's number in the block.
+  unsigned become_unstarted() {
+    const unsigned lane = *Lanes{warp_->unstarted};
+    warp_->unstarted &= ~bit(lane);
+    warp_->lanes[lane].next = nullptr;
+    become(warp_->lanes[lane]);
+    return (warp_ - all_warps_) * kWarpSize + lane;
   }
 
-  __attribute__((noinline)) unsigned find_ready_warp(unsigned from) {
-    Warp& own = warps_[from];
-    // The lanes that these wait for may have returned instead.
-    for (unsigned lane : Lanes{own.at_collective}) own.complete_if_all_came(own.meeting[lane]);
-    if (!own.ready && own.converging) own.release_lowest_place();
-    for (unsigned index = from; index < warp_count_; ++index) {
-      if (warps_[index].ready) return index;
+  // Moves on to a warp that can run. Null if its next lane has yet to start, or if all threads have finished.
+  Thread* find_ready() {
+    if (warp_->unstarted) return nullptr;
+    warp_->sort_out();
+    for (bool is_released = false; !warp_->ready && !warp_->unstarted;) {
+      if (warp_ != &warps_.back()) {
+        ++warp_;
+      } else if (std::exchange(is_released, true)) {
+        return nullptr;
+      } else {
+        release_block();
+        warp_ = all_warps_;
+      }
     }
-    release_block();
-    for (unsigned index = 0; index < warp_count_; ++index) {
-      if (warps_[index].ready) return index;
-    }
-    return kNone;
+    return warp_->ready ? warp_->take_ready() : nullptr;
   }
 
   // No thread can go on: the spinning ones get another turn, or else the barrier opens.
   void release_block() {
     uint32_t spinning = 0;
-    for (unsigned index = 0; index < warp_count_; ++index) {
-      spinning |= warps_[index].ready = std::exchange(warps_[index].spinning, 0);
-    }
+    for (Warp& warp : warps_) spinning |= warp.ready = warp.spinning;
     if (spinning) return wait_for_other_blocks();
-    for (unsigned index = 0; index < warp_count_; ++index) {
-      if (warps_[index].at_collective) report_deadlock(index);
-      warps_[index].ready = std::exchange(warps_[index].at_barrier, 0);
+    for (Warp& warp : warps_) {
+      if (warp.at_barrier != warp.alive) report_deadlock(warp);
+      warp.ready = warp.alive;
     }
-    last_votes_ = std::exchange(votes_, 0);
+    last_votes = std::exchange(votes, 0);
+    has_leader_ = false;
   }
 
   void wait_for_other_blocks() {
@@ -338,28 +238,27 @@ class Block {
     sched_yield();
   }
 
-  [[noreturn]] void report_deadlock(unsigned index) {
-    const Warp& warp = warps_[index];
-    const unsigned lane = std::countr_zero(warp.at_collective);
-    const uint32_t came = warp.at_meeting(warp.at_collective, warp.meeting[lane]);
-    const uint32_t missing = static_cast<uint32_t>(warp.meeting[lane]) & warp.alive & ~came;
+  [[noreturn]] void report_deadlock(const Warp& warp) {
+    const Thread& first = warp.lanes[*Lanes{warp.alive & ~warp.at_barrier}];
+    const uint32_t came = warp.with_equal(&Thread::meeting, warp.alive, first.meeting);
+    const uint32_t missing = first.mask() & warp.alive & ~came;
     char text[200];
     std::snprintf(
         text, sizeof text,
         "deadlock: lanes 0x%08x wait in a shuffle, vote or __syncwarp for lanes 0x%08x, which wait %s", came,
         missing, missing & warp.at_barrier ? "at the barrier __syncthreads" : "in another one");
-    threadIdx = indices_[index * kWarpSize + lane];
+    threadIdx = first.index;
     leave(musaErrorLaunchFailure, text);
   }
 
   Grid* grid_;
   char* memory_ = nullptr;
-  unsigned size_, warp_count_, current_, started_, votes_, last_votes_, spins_[kMaxThreads];
-  bool has_spun_, leader_chosen_ = false;
-  Warp warps_[kMaxThreads / kWarpSize];
-  uint3 indices_[kMaxThreads];
+  unsigned size_, spins_[kMaxThreads];
+  bool has_spun_, has_indices_, has_leader_;
+  Warp all_warps_[kMaxThreads / kWarpSize], *warp_;
+  std::span<Warp> warps_;
   // `finished_` takes the state of fibers that never go on.
-  Fiber fibers_[kMaxThreads], caller_, plain_loop_, finished_;
+  Fiber caller_, plain_loop_, finished_;
   musaError_t error_;
   char reason_[1024];
 };
@@ -369,30 +268,49 @@ Block& own_block() {
   return *running_block;
 }
 
+// Out of line, so that the usual path saves no registers for it.
+__attribute__((noinline)) uint64_t meet_first(uint64_t meeting, uint64_t value, unsigned source) {
+  own_block().leave_plain_loop();
+  return meet_at(meeting, value, source);
+}
+
 }  // namespace
 
+// Each path ends in a tail call, so that the next thread is entered straight from here.
+unsigned long long meet_at(unsigned long long meeting, unsigned long long value, unsigned source) {
+  Thread* const self = running_thread;
+  if (!self) return meet_first(meeting, value, source);
+  self->meeting = meeting, self->value = value, self->source = source;
+  return self->next ? resume(self->fiber, *self->next) : running_block->hand_over(*self);
+}
+
+unsigned count_at_barrier(bool predicate) {
+  Block& block = own_block();
+  block.votes += predicate;
+  meet(Meeting::kBarrier);
+  return block.last_votes;
+}
+
+void grid_barrier() {
+  meet(Meeting::kBarrier);
+  own_block().wait_for_grid();
+  meet(Meeting::kBarrier);
+}
+
+// These two also stand in `__host__ __device__` functions.
+unsigned converge(unsigned place) { return running_block ? meet(Meeting::kConverge, place) : 1; }
+
+void spin() {
+  if (running_block && running_block->has_spun_for_long()) meet(Meeting::kSpin);
+}
+
 void run_blocks(Grid& grid) {
-  thread_local Block* const block = new Block;  // Workers never end.
+  thread_local Block* const block = new Block();  // Workers never end.
   block->run(grid);
 }
 
 void abandon(musaError_t error, const char* reason) { running_block->leave(error, reason); }
-
 bool in_kernel() { return running_block; }
 char* dynamic_shared() { return own_block().shared(); }
-unsigned block_barrier(bool predicate) { return own_block().barrier(predicate); }
-void grid_barrier() { own_block().grid_barrier(); }
-
-unsigned long long warp_collective(Collective kind, unsigned mask, unsigned long long value,
-                                   unsigned source) {
-  return own_block().collective(kind, mask, value, source);
-}
-
-// These two also stand in `__host__ __device__` functions.
-unsigned converge(unsigned place) { return running_block ? running_block->converge(place) : 1; }
-
-void spin() {
-  if (running_block) running_block->spin();
-}
 
 }  // namespace musa_emulated

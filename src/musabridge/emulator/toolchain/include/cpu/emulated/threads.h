@@ -49,7 +49,7 @@ T from_lane(unsigned mask, T value, unsigned source) {
     const size_t bytes = sizeof value - at < 8 ? sizeof value - at : 8;
     unsigned long long word = 0;
     memcpy(&word, reinterpret_cast<char*>(&value) + at, bytes);
-    word = warp_collective(Collective::kShuffle, mask, word, source);
+    word = meet(Meeting::kShuffle, mask, word, source);
     memcpy(reinterpret_cast<char*>(&value) + at, &word, bytes);
   }
   return value;
@@ -88,7 +88,7 @@ T shuffle_xor(unsigned mask, T value, int flipped, int width) {
 
 template <class T, class Combine>
 T reduce_lanes(unsigned mask, T value, Combine combine) {
-  unsigned rest = warp_collective(Collective::kBallot, mask, true, 0);
+  unsigned rest = meet(Meeting::kBallot, mask, true);
   T result = from_lane(mask, value, __builtin_ctz(rest));
   while (rest &= rest - 1) result = combine(result, from_lane(mask, value, __builtin_ctz(rest)));
   return result;
@@ -98,18 +98,18 @@ template <class T>
 unsigned match(unsigned mask, T value) {
   unsigned long long word = 0;
   memcpy(&word, &value, sizeof value);
-  return warp_collective(Collective::kMatch, mask, word, 0);
+  return meet(Meeting::kMatch, mask, word);
 }
 
 }  // namespace musa_emulated
 
-inline void __syncthreads() { musa_emulated::block_barrier(false); }
-inline int __syncthreads_count(int predicate) { return musa_emulated::block_barrier(predicate); }
-inline int __syncthreads_and(int predicate) { return !musa_emulated::block_barrier(!predicate); }
-inline int __syncthreads_or(int predicate) { return musa_emulated::block_barrier(predicate) != 0; }
+inline void __syncthreads() { musa_emulated::meet(musa_emulated::Meeting::kBarrier); }
+inline int __syncthreads_count(int predicate) { return musa_emulated::count_at_barrier(predicate); }
+inline int __syncthreads_and(int predicate) { return !musa_emulated::count_at_barrier(!predicate); }
+inline int __syncthreads_or(int predicate) { return musa_emulated::count_at_barrier(predicate) != 0; }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
-  return musa_emulated::warp_collective(musa_emulated::Collective::kBallot, mask, predicate != 0, 0);
+  return musa_emulated::meet(musa_emulated::Meeting::kBallot, mask, predicate != 0);
 }
 inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
