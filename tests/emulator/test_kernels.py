@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import EMULATOR, cpu_emulator_only, execute
+from support import EMULATOR, cli, cpu_emulator_only, execute
 
 from musabridge import extensions
 from musabridge.provider import Provider
@@ -84,3 +84,9 @@ def test_what_is_lacking_is_a_compile_error_that_names_it(tmp_path, source, mess
     (tmp_path / "k.cu").write_text(f"\n{source}\n")
     errors = nvcc("-c", tmp_path / "k.cu", "-o", tmp_path / "k.o", status=1).stderr
     assert re.search(message, errors) and "Traceback" not in errors, errors
+
+
+@cpu_emulator_only
+def test_an_extension_with_atens_device_headers(tmp_path):
+    printed = cli("run", "--emulate", "cpu", "--strict", PROGRAMS / "aten.py", TORCH_EXTENSIONS_DIR=tmp_path)
+    assert re.search(r"assert triggered: kernel sum_both_ways: \S*aten.cu:\d+: Assertion", printed.stdout)

@@ -183,7 +183,8 @@ CASE(cuda_arch_means_device_code) {
   Buffer<int> out(3);
   probe<<<1, 1>>>(out);
   EXPECT(out.holds({2, 32, 256}) && side() == 1 && !ON_DEVICE);
-  in_block(1, [] __device__() { EXPECT(ON_DEVICE); });
+  const auto body = [] __device__() { EXPECT(ON_DEVICE); };
+  in_block(1, body);
 }
 
 __global__ void wait_for(volatile int* flag) {

@@ -77,6 +77,19 @@ CASE(volatile_keeps_a_warp_in_step) {
   });
 }
 
+__shared__ volatile int left[32], right[32];
+
+CASE(volatile_in_casts_and_outside_functions) {
+  in_block(32, [] __device__() {
+    __shared__ int plain[32];
+    const int lane = threadIdx.x;
+    right[lane] = plain[lane] = lane;
+    right[lane] = right[31 - lane];
+    ((volatile int*)plain)[lane] = reinterpret_cast<volatile int*>(plain)[lane ^ 1];
+    EXPECT(right[lane] == 31 - lane && plain[lane] == (lane ^ 1));
+  });
+}
+
 CASE(threads_can_wait_on_memory) {
   in_block(96, [] __device__() {
     __shared__ int turn;

@@ -61,7 +61,9 @@ class Options:
     def for_host(self) -> list[str]:
         """Those of `for_nvcc` that a host compiler takes."""
         words = (word.removeprefix("-Xcompiler=") for word in self.for_nvcc)
-        return [word for word in words if not word.startswith("--") and word != "-lineinfo"]
+        taken = (word for word in words if not word.startswith("--") and word != "-lineinfo")
+        # The emulator's own headers need C++17.
+        return [re.sub(r"^-std=c\+\+1[14]$", "-std=c++17", word) for word in taken]
 
 
 def parse(arguments: Sequence[str]) -> Options:

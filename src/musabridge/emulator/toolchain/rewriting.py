@@ -5,7 +5,7 @@ copies its parameters into a closure over its body, and queues that. No edit mov
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from musabridge.emulator.toolchain.cxx import Edit, Text
 
@@ -19,6 +19,10 @@ _ATTRIBUTE = re.compile(r"\b(?:__attribute(?:__)?|alignas)\s*\((?:[^()]|\((?:[^(
 _VARIABLE = re.compile(r"[\w\s:*]*?(\w+)\s*(?:\[[^;]*?\]\s*)*[=;{]")
 _HAS_LINKAGE = re.compile(r"\b(?:static|extern|template|inline|constexpr|operator|__shared__)\b|[])]")
 _VOLATILE = re.compile(r"\bvolatile\b[\w\s:<>]*?(?:[*&]\s*(?:const\b)?\s*)?(\w+)\s*(?=[][=;,)])")
+_NEXT_DECLARATOR = re.compile(r",\s*\**\s*(\w+)\s*(?=[=[])")
+_SUBSCRIPT = re.compile(r"(?:\b(\w+)|\))\s*\[")
+_DECLARES = re.compile(r"\s*\w+[\s*&]+\w+\s*=[^=]")
+_CAST_AT_END = re.compile(r"<[^<>]*\bvolatile\b[^<>]*>\s*$")
 _WHILE = re.compile(r"\bwhile\s*\(")
 _TYPELESS_KERNEL = re.compile(
     r"musaLaunchKernel\s*\(\s*(\(\s*(?:const\s+)?void\s*\*\s*\)|\w+_cast\s*<\s*(?:const\s+)?void\s*\*\s*>)"
@@ -31,6 +35,7 @@ def rewrite(preprocessed: str) -> str:
     edits += [(*found.span(1), "") for found in _TYPELESS_KERNEL.finditer(source.code)]
     # The end of the last function whose volatile accesses were seen to, since one may hold lambdas.
     done = 0
+    volatile_outside: set[str] = set()
     for word in _WORD.finditer(source.code):
         if re.match(r"\w", source.code[word.start() - 1]):
             continue
@@ -40,8 +45,12 @@ def rewrite(preprocessed: str) -> str:
             and word.start() >= done
             and (body := source.body(word.end()))
         ):
-            edits += _volatile_accesses(source, word.end(), *body)
+            edits += _volatile_accesses(source, volatile_outside, word.end(), *body)
             done = body[1]
+        elif word[0] in ("__shared__", "__device__") and word.start() >= done:
+            statement = source.statement_start(word.start()), source.head_end(word.end()) + 1
+            if "(" not in _ATTRIBUTE.sub("", source.code[slice(*statement)]):
+                volatile_outside.update(_volatile_names(source, *statement).values())
     return source.edited(edits)
 
 
@@ -99,7 +108,7 @@ def _variable(source: Text, word: re.Match[str]) -> Iterator[Edit]:
     is_own = (
         found
         and not _HAS_LINKAGE.search(head[: found.end(1)])
-        and not _WORD.search(code, start, word.start())
+        and not re.search(rf"[=(]|{_WORD.pattern}", _ATTRIBUTE.sub("", code[start : word.start()]))
         and not re.search(rf"extern\b[^;(){{}}]*\b{found[1]}\b", code[:start])
     )
     yield *word.span(), "static" if is_own else ""
@@ -150,19 +159,43 @@ _RULES = {
 }
 
 
-def _volatile_accesses(source: Text, head: int, start: int, end: int) -> Iterator[Edit]:
+def _volatile_names(source: Text, start: int, end: int) -> dict[int, str]:
+    """Where each is declared."""
+    names = {}
+    for found in _VOLATILE.finditer(source.code, start, end):
+        names[found.start(1)] = found[1]
+        if source.code.startswith(";", stop := source.head_end(found.end())):
+            names |= {
+                more.start(1): more[1] for more in _NEXT_DECLARATOR.finditer(source.code, found.end(), stop)
+            }
+    return names
+
+
+def _volatile_accesses(
+    source: Text, outside: Iterable[str], head: int, start: int, end: int
+) -> Iterator[Edit]:
     """`volatile` marks code that counts on a warp's lanes moving in step, or waits for another thread."""
-    code = source.code
-    if code.find("volatile", head, end) < 0:
+    code, declared = source.code, _volatile_names(source, head, end)
+    names = re.compile(
+        r"(?<![\w.])(?<!->)(?:{})\b".format("|".join(sorted({"volatile", *outside, *declared.values()})))
+    )
+    if not names.search(code, start, end):
         return
-    declared = {found.start(1): found[1] for found in _VOLATILE.finditer(code, head, end)}
-    names = "|".join({"volatile", *declared.values()})
-    for use in re.compile(rf"(?<![\w.])(?<!->)({names})\s*\[").finditer(code, start, end):
-        if use.start() not in declared:
-            yield *use.span(1), f"({_RUNTIME}converge({source.line(use.start())}), {use[1]})"
+    for subscript in _SUBSCRIPT.finditer(code, start, end):
+        first = subscript.start() if subscript[1] else _opening(code, subscript.start()) or 0
+        if subscript[1]:
+            is_volatile = first not in declared and names.match(code, first) is not None
+        else:
+            is_volatile = "volatile" in code[first : subscript.start()] or bool(
+                _CAST_AT_END.search(code[first - 80 : first])
+            )
+        closing = source.after_brackets(subscript.end() - 1) - 1
+        if is_volatile and code[subscript.end() : closing].strip():
+            yield subscript.end(), subscript.end(), f"({_RUNTIME}converge({source.line(first)}), "
+            yield closing, closing, ")"
     for loop in _WHILE.finditer(code, start, end):
         condition = code[loop.end() : source.after_brackets(loop.end() - 1)]
-        if re.search(rf"\b(?:{names})\b", condition) and not re.match(r"\s*\w+[\s*&]+\w+\s*=[^=]", condition):
+        if names.search(condition) and not _DECLARES.match(condition):
             yield loop.end(), loop.end(), f"{_RUNTIME}spin(), "
 
 

@@ -14,13 +14,15 @@ struct murand_state_philox4x32_10 {
 struct murandState : murand_state_philox4x32_10 {};
 using murandState_t = murandState;
 
-inline void murand_init(uint64_t seed, uint64_t subsequence, uint64_t offset, murand_state_philox4x32_10* state) {
+inline void murand_init(uint64_t seed, uint64_t subsequence, uint64_t offset,
+                        murand_state_philox4x32_10* state) {
   *state = {seed, subsequence, offset};
 }
 
 inline unsigned murand(murand_state_philox4x32_10* state) {
   const uint64_t counter = state->position / 4;
-  uint32_t x[] = {uint32_t(counter), uint32_t(counter >> 32), uint32_t(state->subsequence), uint32_t(state->subsequence >> 32)};
+  uint32_t x[] = {uint32_t(counter), uint32_t(counter >> 32), uint32_t(state->subsequence),
+                  uint32_t(state->subsequence >> 32)};
   uint32_t low_key = state->seed, high_key = state->seed >> 32;
   for (int round = 0; round < 10; ++round, low_key += 0x9e3779b9, high_key += 0xbb67ae85) {
     const uint64_t first = uint64_t{0xd2511f53} * x[0], second = uint64_t{0xcd9e8d57} * x[2];
@@ -39,7 +41,8 @@ inline double murand_uniform_double(murand_state_philox4x32_10* state) {
 
 // Box and Muller's method.
 inline float2 murand_normal2(murand_state_philox4x32_10* state) {
-  const float radius = sqrtf(-2 * logf(murand_uniform(state))), angle = float(2 * M_PI) * murand_uniform(state);
+  const float radius = sqrtf(-2 * logf(murand_uniform(state))),
+              angle = float(2 * M_PI) * murand_uniform(state);
   return {radius * sinf(angle), radius * cosf(angle)};
 }
 

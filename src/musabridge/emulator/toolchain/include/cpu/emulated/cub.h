@@ -4,6 +4,8 @@
 
 #include <emulated/lanes.h>
 
+#include <algorithm>
+#include <iterator>
 #include <limits>
 
 #define CUB_VERSION 200200
