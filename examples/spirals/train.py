@@ -3,6 +3,7 @@
 import math
 
 import torch
+from fused_norm import RMSNorm
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -11,13 +12,20 @@ device = torch.device("cuda")
 print("Training on", torch.cuda.get_device_name())
 torch.manual_seed(0)
 
+norm, x = RMSNorm(100).cuda(), torch.randn(8, 100, device=device, requires_grad=True)
+outputs = norm(x), nn.functional.rms_norm(x, [100], norm.weight, 1e-6)
+ours, torchs = ((y, *torch.autograd.grad(y.sin().sum(), (x, norm.weight))) for y in outputs)
+torch.testing.assert_close(ours, torchs)
+print("The kernels' results and gradients are those of torch's rms_norm")
+
 labels = torch.arange(1024) % 2
 radius = torch.rand(1024) * 0.9 + 0.1
 angle = 2 * math.pi * radius + math.pi * labels
 points = radius[:, None] * torch.stack([angle.cos(), angle.sin()], dim=1)
 loader = DataLoader(TensorDataset(points, labels), batch_size=128, shuffle=True, pin_memory=True)
 
-model = nn.Sequential(nn.Linear(2, 64), nn.GELU(), nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 2)).cuda()
+layers = nn.Linear(2, 64), nn.GELU(), nn.Linear(64, 64), RMSNorm(64), nn.GELU(), nn.Linear(64, 2)
+model = nn.Sequential(*layers).cuda()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
 
 for epoch in range(1, 21):
