@@ -9,8 +9,10 @@ NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test lint opinfo models bench gpu release
 
+# Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(VENV)/.installed
-	$(BIN)/musabridge run --report examples/train.py
+	$(BIN)/musabridge run $(PYTHON) -m pip install --no-build-isolation examples/spirals/
+	$(BIN)/musabridge run --report examples/spirals/train.py
 
 test: lint
 	$(BIN)/musabridge build --emulate cpu
@@ -36,6 +38,7 @@ bench: $(READY)
 	$(PYTHON) benchmarks/redirect.py --torchada $(VENV)/rivals
 	$(PYTHON) benchmarks/startup.py
 	$(PYTHON) benchmarks/operators.py
+	$(PYTHON) benchmarks/cpu_kernels.py
 
 # The last commit, installed from a wheel and from a git URL into a read-only environment.
 release:

@@ -1,6 +1,8 @@
 # Targets for the porter and the extension builder that are too slow for `make test`, or need more than it has.
 CORPUS ?= build/corpus
 GPU_BUILDS ?= build/gpu-extensions
+CPU_BUILDS ?= build/cpu-extensions
+VLLM_ON_CPU = -m musabridge run --emulate cpu --strict scripts/check_vllm_kernels.py --layers $(CORPUS)/vllm
 # The Python that has a CUDA build of torch, and musabridge.
 GPU_PYTHON ?= python3
 ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
@@ -10,9 +12,14 @@ OLDER_ENVIRONMENTS = $(OLDER_TORCH:%=build/torch-%/.ready)
 
 .PHONY: corpus vllm matrix bench-extensions gpu-extensions
 
-# Ports five real projects, and checks that nothing else in them changed.
-corpus: $(READY) $(CORPUS)/.fetched
+# Ports five real projects, and checks that nothing else in them changed. Then, on the CPU emulator, installs
+# three of them and builds vLLM's layer kernels for two torches, and checks what they compute.
+corpus: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready
 	$(PYTHON) scripts/check_corpus.py $(CORPUS)
+	rm -rf $(CPU_BUILDS)
+	$(PYTHON) scripts/check_projects.py --emulate cpu $(CORPUS) $(CPU_BUILDS)
+	build/torch-2.9.1/bin/python $(VLLM_ON_CPU) $(CPU_BUILDS)/vllm-2.9/vllm.so
+	$(PYTHON) $(VLLM_ON_CPU) $(CPU_BUILDS)/vllm/vllm.so
 
 # Compiles vLLM's kernels against torch 2.9's headers and the current ones. Needs nvcc.
 vllm: export PYTHONPATH := $(abspath build/cublas)$(PYTHONPATH:%=:%)

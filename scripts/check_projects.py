@@ -1,7 +1,7 @@
-"""Install three unchanged corpus projects under the NVIDIA emulator, and check their results. Needs the GPU.
+"""Install three unchanged corpus projects under an emulator, and check that they match their CPU paths.
 
-causal-conv1d must pass a seeded sample of its own tests as it does on plain CUDA. torch-scatter and
-spatial-correlation-sampler must match their CPU paths. FOLDER keeps the builds for kernel_speed.py.
+On NVIDIA, causal-conv1d must instead pass a seeded sample of its own tests as it does on plain CUDA, and
+FOLDER keeps the builds for kernel_speed.py.
 """
 
 import argparse
@@ -22,12 +22,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-LAUNCHERS = {"cuda": [], "musa": [sys.executable, "-m", "musabridge", "run", "--emulate", "nvidia"]}
-# The sides that each is built for, and the function that compares it with its CPU path.
+RUN = [sys.executable, "-m", "musabridge", "run", "--emulate"]
+# The sides: plain CUDA, the NVIDIA emulator and the CPU emulator.
+LAUNCHERS = {"cuda": [], "musa": [*RUN, "nvidia"], "cpu": [*RUN, "cpu", "--strict"]}
+ON_NVIDIA = ("cuda", "musa")
+# The sides that each is built for on NVIDIA, and the function that compares it with its CPU path.
 PROJECTS = {
-    "causal-conv1d": (("cuda", "musa"), None),
+    "causal-conv1d": (ON_NVIDIA, "convolution_paths"),
     "torch-scatter": (("musa",), "scatter_paths"),
-    "spatial-correlation-sampler": (("cuda", "musa"), "correlation_paths"),
+    "spatial-correlation-sampler": (ON_NVIDIA, "correlation_paths"),
 }
 SAMPLED_PER_TEST = 24
 # Each of its cases launches ten thousand times.
@@ -58,7 +61,11 @@ def install(corpus: Path, folder: Path, project: str, side: str) -> bool:
     changed = [name for name in changed if ".egg-info" not in str(name)]
     print(f"{project} on {side}: exit {done.returncode} in {seconds:.0f} s; changed: {changed}")
     if done.returncode:
-        print(*(line[:300] for line in done.stderr.splitlines()[-60:]), sep="\n")
+        lines = done.stderr.splitlines()
+        print(
+            *(line[:300] for line in [each for each in lines if " error" in each][:20] + lines[-20:]),
+            sep="\n",
+        )
     return not (done.returncode or changed)
 
 
@@ -99,7 +106,7 @@ def own_test(test: str, results: str) -> None:
     sys.exit(0 if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) else 1)
 
 
-def compare_with_cpu(name: str, function: Any, *inputs: Any) -> None:
+def compare_with_cpu(name: str, function: Any, *inputs: Any, tolerance: float = 1e-4) -> None:
     """Outputs, and the gradients of the floating inputs."""
     import torch
 
@@ -111,7 +118,7 @@ def compare_with_cpu(name: str, function: Any, *inputs: Any) -> None:
         results.append([each.detach().cpu() for each in (output, *gradients)])
     assert "musa" in repr(output), "the GPU's result is not on a musa device"
     torch.testing.assert_close(
-        results[1], results[0], rtol=1e-4, atol=1e-4, msg=lambda text: f"{name}: {text}"
+        results[1], results[0], rtol=tolerance, atol=tolerance, msg=lambda text: f"{name}: {text}"
     )
 
 
@@ -151,6 +158,33 @@ def correlation_paths() -> None:
     print(f"spatial-correlation-sampler: {len(cases)} cases match the CPU's outputs and gradients")
 
 
+def convolution_paths() -> None:
+    import torch
+    from causal_conv1d import causal_conv1d_interface as conv
+
+    def convolve(x: Any, *parameters: Any, dtype: Any, **options: Any) -> Any:
+        function = conv.causal_conv1d_fn if x.is_cuda else conv.causal_conv1d_ref
+        return function(x.to(dtype), *parameters, **options).float()
+
+    torch.manual_seed(0)
+    tolerances = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
+    # 151 is no multiple of a vector's length, and 1200 takes a block several rounds.
+    cases = list(itertools.product(tolerances, (2, 3, 4), (151, 1200), (False, True), (None, "silu")))
+    for dtype, width, length, channels_last, activation in cases:
+        x = torch.randn(2, length, 72).mT if channels_last else torch.randn(2, 72, length)
+        inputs = x / 4, torch.randn(72, width) / 4, torch.randn(72) / 16
+        name = f"convolution {dtype} {width=} {length=} {channels_last=} {activation=}"
+        compare_with_cpu(
+            name, partial(convolve, dtype=dtype, activation=activation), *inputs, tolerance=tolerances[dtype]
+        )
+    x, state, weight = torch.randn(2, 72, 3), torch.randn(2, 72, 5), torch.randn(72, 4)
+    on_gpu = state.cuda()
+    stepped = conv.causal_conv1d_update(x.cuda(), on_gpu, weight.cuda(), activation="silu")
+    expected = conv.causal_conv1d_update_ref(x, state, weight, activation="silu")
+    torch.testing.assert_close((stepped.cpu(), on_gpu.cpu()), (expected, state))
+    print(f"causal-conv1d: {len(cases)} cases and an update match its reference's outputs and gradients")
+
+
 def compare_own_tests(corpus: Path, folder: Path) -> bool:
     """Each test has its own process, so that a fault on the device spoils no other."""
     tests = [
@@ -165,7 +199,7 @@ def compare_own_tests(corpus: Path, folder: Path) -> bool:
         return dict(json.loads(results.read_text())) if finished else {test: "failed: it did not finish"}
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        runs = {side: pool.map(partial(outcomes, side), tests) for side in LAUNCHERS}
+        runs = {side: pool.map(partial(outcomes, side), tests) for side in ON_NVIDIA}
         cuda, musa = (ChainMap(*each) for each in runs.values())
     lost = [name for name in cuda if cuda[name] == "passed" != musa.get(name)]
     for name in sorted({*cuda, *musa}):
@@ -176,12 +210,15 @@ def compare_own_tests(corpus: Path, folder: Path) -> bool:
     return bool(passed[0]) and not lost
 
 
-def check(corpus: Path, folder: Path, project: str) -> bool:
+def check(corpus: Path, folder: Path, emulator: str, project: str) -> bool:
     sides, child = PROJECTS[project]
+    sides = sides if emulator == "nvidia" else ("cpu",)
     with ThreadPoolExecutor() as pool:
         if not all(list(pool.map(partial(install, corpus, folder, project), sides))):
             return False
-    return in_child(folder, "musa", child) if child else compare_own_tests(corpus, folder)
+    if project == "causal-conv1d" and emulator == "nvidia":
+        return compare_own_tests(corpus, folder)
+    return in_child(folder, sides[-1], child)
 
 
 def main() -> int:
@@ -189,18 +226,22 @@ def main() -> int:
     parser.add_argument("corpus", type=lambda path: Path(path).resolve())
     parser.add_argument("folder", type=lambda path: Path(path).resolve())
     parser.add_argument("--only", nargs="+", choices=PROJECTS, default=list(PROJECTS), metavar="PROJECT")
+    parser.add_argument("--emulate", choices=("nvidia", "cpu"), default="nvidia")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     args.folder.mkdir(parents=True, exist_ok=True)
     (args.folder / "native-nvcc").write_text(NATIVE_NVCC)
     (args.folder / "native-nvcc").chmod(0o755)
-    with ThreadPoolExecutor() as pool:
-        return 0 if all(list(pool.map(partial(check, args.corpus, args.folder), args.only))) else 1
+    # Each build runs several compilers of its own.
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 4)) as pool:
+        return (
+            0 if all(list(pool.map(partial(check, args.corpus, args.folder, args.emulate), args.only))) else 1
+        )
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
-        children = (own_test, scatter_paths, correlation_paths)
+        children = (own_test, scatter_paths, correlation_paths, convolution_paths)
         {child.__name__: child for child in children}[sys.argv[2]](*sys.argv[3:])
     else:
         sys.exit(main())

@@ -17,7 +17,12 @@ from build_vllm import FLAGS, STANDARD, include_folders
 from torch.nn import functional
 from torch.utils import cpp_extension
 
-LAYER_SOURCES = ("layernorm_kernels.cu", "activation_kernels.cu", "pos_encoding_kernels.cu", "torch_bindings.cpp")
+LAYER_SOURCES = (
+    "layernorm_kernels.cu",
+    "activation_kernels.cu",
+    "pos_encoding_kernels.cu",
+    "torch_bindings.cpp",
+)
 OTHER_SOURCES = (
     "attention/paged_attention_v1.cu",
     "moe/torch_bindings.cpp",
@@ -136,10 +141,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("vllm", type=Path, help="vLLM 0.24.0's source folder")
     parser.add_argument("library", type=Path, help="the shared library to write; an existing one is used")
-    parser.add_argument("--layers", action="store_true", help="only the norms, activation and rotary embedding")
+    parser.add_argument(
+        "--layers", action="store_true", help="only the norms, activation and rotary embedding"
+    )
     args = parser.parse_args()
     if not args.library.exists():
-        build(args.vllm.resolve(), args.library.resolve(), (*(() if args.layers else OTHER_SOURCES), *LAYER_SOURCES))
+        build(
+            args.vllm.resolve(),
+            args.library.resolve(),
+            (*(() if args.layers else OTHER_SOURCES), *LAYER_SOURCES),
+        )
     torch.ops.load_library(args.library)
     torch.manual_seed(0)
     for dtype in TOLERANCES:
