@@ -86,6 +86,8 @@ CASE(load_and_store) {
     __shared__ WarpLoad::TempStorage warps[4];
     WarpLoad(warps[threadIdx.x / 8]).Load(from, items);
     EXPECT(items[2] == 16 + threadIdx.x % 8);
+    cub::LoadDirectStriped<32>(threadIdx.x, from, items, 64, -1);
+    EXPECT(items[1] == 32 + threadIdx.x && items[2] == -1);
   });
   EXPECT(out.holds(expected));
 }

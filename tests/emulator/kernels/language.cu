@@ -1,5 +1,5 @@
 // Launches, memory spaces, and the two meanings of a source.
-#include <cassert>
+#include <cuda_pipeline.h>
 
 #include "cases.h"
 
@@ -199,6 +199,21 @@ CASE(kernels_on_two_streams_overlap) {
   wait_for<<<1, 1, 0, streams[0]>>>(flag);
   EXPECT(cudaStreamQuery(streams[0]) == cudaErrorNotReady);
   outer::put<int><<<1, 1, 0, streams[1]>>>(flag);
+}
+
+CASE(asynchronous_allocations_and_copies) {
+  const int rows[2][3] = {{1, 2, 3}, {4, 5, 6}};
+  int* packed;
+  cudaMallocAsync(&packed, 16, nullptr);
+  cudaMemcpy2D(packed, 8, rows, 12, 8, 2, cudaMemcpyHostToDevice);
+  in_block(1, [packed] __device__() {
+    __shared__ int4 four;
+    __pipeline_memcpy_async(&four, packed, 16, 4);
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    EXPECT(four.y == 2 && four.z == 4 && four.w == 0);
+  });
+  cudaFreeAsync(packed, nullptr);
 }
 
 CASE(translated_ptx) {

@@ -102,3 +102,42 @@ CASE(philox) {
     EXPECT(fabsf(squares - 10000) < 500);
   });
 }
+
+// Over every code, and over floats at and beside each boundary between codes.
+unsigned digest_of_conversions() {
+  unsigned digest = 0;
+  const auto add = [&](auto value) {
+    unsigned bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    digest = (digest ^ bits) * 0x01000193 + (digest >> 15);
+  };
+  for (unsigned high = 0; high < 1 << 20; ++high) {
+    for (unsigned low : {0, 1, 0xfff}) {
+      const unsigned bits = high << 12 | low;
+      float x;
+      memcpy(&x, &bits, sizeof x);
+      add(__float2half_rn(x)), add(__float2half_rz(x)), add(__float2half_rd(x)), add(__float2half_ru(x));
+      add(__float2bfloat16_rn(x)), add(__float2bfloat16_rz(x)), add(__float2bfloat16_rd(x)),
+          add(__float2bfloat16_ru(x));
+      for (auto format : {__NV_E4M3, __NV_E5M2}) {
+        if (x != x) continue;
+        const auto exact = __nv_cvt_float_to_fp8(x, __NV_NOSAT, format);
+        add(format == __NV_E4M3 && (exact & 0x7f) == 0x7f ? 0 : exact),
+            add(__nv_cvt_float_to_fp8(x, __NV_SATFINITE, format));
+      }
+    }
+  }
+  for (unsigned code = 0; code < 1 << 16; ++code) {
+    __nv_fp8_e4m3 a;
+    __nv_fp8_e5m2 b;
+    a.__x = b.__x = code;
+    for (float x : {__half2float(__ushort_as_half(code)), __bfloat162float(__ushort_as_bfloat16(code)),
+                    float(a), float(b)}) {
+      add(x == x ? x : 0.f);
+    }
+  }
+  return digest;
+}
+
+// The number is from the host code of CUDA 13.0's own headers.
+CASE(conversions_are_cudas) { EXPECT(digest_of_conversions() == 0x7d93008d); }

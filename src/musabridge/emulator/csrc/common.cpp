@@ -2,7 +2,6 @@
 #include <strings.h>
 
 #include <atomic>
-#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
@@ -14,7 +13,7 @@ namespace {
 
 thread_local musaError_t last_error = musaSuccess;
 thread_local musaError_t explained_error = musaSuccess;
-thread_local char explanation[512];
+thread_local std::string explanation;
 thread_local bool computing = false;
 std::atomic<musaError_t> sticky_error = musaSuccess;
 std::atomic<const char*> sticky_message = nullptr;
@@ -58,7 +57,7 @@ musaError_t remember(musaError_t error) {
 }
 
 musaError_t remember(musaError_t error, const std::string& detail) {
-  std::snprintf(explanation, sizeof explanation, "%s: %s", plain_message(error), detail.c_str());
+  explanation = plain_message(error) + (": " + detail);
   return explained_error = remember(error);
 }
 
@@ -103,7 +102,7 @@ const char* musaGetErrorName(musaError_t error) {
 const char* musaGetErrorString(musaError_t error) {
   if (error == musaSuccess) return plain_message(error);
   if (error == sticky_error) return sticky_message;
-  return error == explained_error ? explanation : plain_message(error);
+  return error == explained_error ? explanation.c_str() : plain_message(error);
 }
 
 musaError_t musaPeekAtLastError() {

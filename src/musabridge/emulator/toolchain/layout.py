@@ -73,6 +73,7 @@ _ALSO_KNOWN_AS = {
         f"cub/{a}/{a}_{b}.cuh" for a in ("block", "warp") for b in ("reduce", "scan", "load", "store")
     ),
     "murand_kernel.h": "murand.h",
+    "musa_pipeline.h": "musa_pipeline_primitives.h",
     "cooperative_groups.h": "cooperative_groups/reduce.h cooperative_groups/scan.h",
     "emulated/thrust.h": "thrust/complex.h thrust/functional.h thrust/pair.h thrust/swap.h thrust/tuple.h",
     "emulated/standard.h": "musa/functional musa/std/array musa/std/cstdint musa/std/functional "

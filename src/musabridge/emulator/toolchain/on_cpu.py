@@ -25,6 +25,9 @@ class CpuCompiler(Compiler):
         rewritten = self.scratch / "rewritten.ii"
         rewritten.write_bytes(os.fsencode(rewrite(self._joined(host, device))))
         flags = [_INSTEAD.get(flag, flag) for flag in self.options.for_host]
+        if "clang" not in self.call([*self.host_compiler, "--version"]):
+            # Or two extensions would share the `__shared__` variables of functions with the same name.
+            flags.append("-fno-gnu-unique")
         self.call([*self.host_compiler, *flags, *_AS_DEVICE_CODE, "-c", str(rewritten), "-o", self.output])
 
     def _joined(self, host: str, device: str) -> str:

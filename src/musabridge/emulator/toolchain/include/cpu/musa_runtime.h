@@ -31,6 +31,7 @@
 #define MUSART_CB
 
 #ifdef __cplusplus
+#include <emulated/host.h>
 #include <emulated/launch.h>
 #include <emulated/vectors.h>
 #ifdef __MUSACC__

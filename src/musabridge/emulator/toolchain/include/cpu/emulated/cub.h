@@ -40,6 +40,17 @@ enum WarpStoreAlgorithm { MUSA_ALGORITHMS(WARP_STORE) };
 
 struct NullType {};
 
+template <int N>
+struct PowerOfTwo {
+  static constexpr bool VALUE = (N & (N - 1)) == 0;
+};
+
+// Rounded up.
+template <int N>
+struct Log2 {
+  static constexpr int VALUE = N > 1 ? 32 - __builtin_clz(N - 1) : 0;
+};
+
 template <class K, class V>
 struct KeyValuePair {
   using Key = K;
@@ -143,62 +154,72 @@ T fold(T (&items)[Items], Combine combine) {
   return total;
 }
 
-// Where each of a thread's items lies in a tile.
+// Loads and stores the items of one of a tile's threads: a run of neighbours, or with Stripe one in so many.
+template <int Stripe, int Items>
+int place(int rank, int item) {
+  return Stripe ? item * Stripe + rank : rank * Items + item;
+}
+
+template <int Stripe, class Iterator, class T, int Items, class... Default>
+void load(int rank, Iterator from, T (&items)[Items], int valid = INT_MAX, Default... otherwise) {
+  for (int n = 0; n < Items; ++n) {
+    ((items[n] = otherwise), ...);
+    if (place<Stripe, Items>(rank, n) < valid) items[n] = from[place<Stripe, Items>(rank, n)];
+  }
+}
+
+template <int Stripe, class Iterator, class T, int Items>
+void store(int rank, Iterator to, T (&items)[Items], int valid = INT_MAX) {
+  for (int n = 0; n < Items; ++n) {
+    if (place<Stripe, Items>(rank, n) < valid) to[place<Stripe, Items>(rank, n)] = items[n];
+  }
+}
+
 template <class T, int Threads, int Items, bool Striped, bool InWarp>
 struct Tile {
   struct TempStorage {};
   Tile() = default;
   Tile(TempStorage&) {}
 
- protected:
-  static int place(int item) {
-    const int rank = InWarp ? musa_emulated::lane() % Threads : musa_emulated::thread_rank();
-    return Striped ? item * Threads + rank : rank * Items + item;
-  }
-};
-
-template <class T, int Threads, int Items, bool Striped, bool InWarp>
-struct Loader : Tile<T, Threads, Items, Striped, InWarp> {
-  using Tile<T, Threads, Items, Striped, InWarp>::Tile;
-
-  template <class Iterator>
-  void Load(Iterator from, T (&items)[Items], int valid = INT_MAX) {
-    for (int n = 0; n < Items; ++n) {
-      if (this->place(n) < valid) items[n] = from[this->place(n)];
-    }
+  template <class Iterator, class... Limits>
+  void Load(Iterator from, T (&items)[Items], Limits... limits) {
+    load<Striped * Threads>(rank(), from, items, limits...);
   }
 
-  template <class Iterator, class Default>
-  void Load(Iterator from, T (&items)[Items], int valid, Default otherwise) {
-    for (T& item : items) item = otherwise;
-    Load(from, items, valid);
+  template <class Iterator, class... Limits>
+  void Store(Iterator to, T (&items)[Items], Limits... limits) {
+    store<Striped * Threads>(rank(), to, items, limits...);
   }
-};
 
-template <class T, int Threads, int Items, bool Striped, bool InWarp>
-struct Storer : Tile<T, Threads, Items, Striped, InWarp> {
-  using Tile<T, Threads, Items, Striped, InWarp>::Tile;
-
-  template <class Iterator>
-  void Store(Iterator to, T (&items)[Items], int valid = INT_MAX) {
-    for (int n = 0; n < Items; ++n) {
-      if (this->place(n) < valid) to[this->place(n)] = items[n];
-    }
-  }
+ private:
+  static int rank() { return InWarp ? musa_emulated::lane() % Threads : musa_emulated::thread_rank(); }
 };
 
 }  // namespace detail
 
+#define MUSA_DIRECT(Verb, verb)                        \
+  template <class... Arguments>                        \
+  void Verb##DirectBlocked(Arguments&&... arguments) { \
+    detail::verb<0>(arguments...);                     \
+  }                                                    \
+  template <int Threads, class... Arguments>           \
+  void Verb##DirectStriped(Arguments&&... arguments) { \
+    detail::verb<Threads>(arguments...);               \
+  }
+MUSA_DIRECT(Load, load)
+MUSA_DIRECT(Store, store)
+#undef MUSA_DIRECT
+
 template <class T, int X, int Items, BlockLoadAlgorithm How = BLOCK_LOAD_DIRECT, int Y = 1, int Z = 1,
           int = 0>
-using BlockLoad = detail::Loader<T, X * Y * Z, Items, How == BLOCK_LOAD_STRIPED, false>;
+using BlockLoad = detail::Tile<T, X * Y * Z, Items, How == BLOCK_LOAD_STRIPED, false>;
 template <class T, int X, int Items, BlockStoreAlgorithm How = BLOCK_STORE_DIRECT, int Y = 1, int Z = 1,
           int = 0>
-using BlockStore = detail::Storer<T, X * Y * Z, Items, How == BLOCK_STORE_STRIPED, false>;
+using BlockStore = detail::Tile<T, X * Y * Z, Items, How == BLOCK_STORE_STRIPED, false>;
 template <class T, int Items, WarpLoadAlgorithm How = WARP_LOAD_DIRECT, int Width = warpSize, int = 0>
-using WarpLoad = detail::Loader<T, Width, Items, How == WARP_LOAD_STRIPED, true>;
+using WarpLoad = detail::Tile<T, Width, Items, How == WARP_LOAD_STRIPED, true>;
 template <class T, int Items, WarpStoreAlgorithm How = WARP_STORE_DIRECT, int Width = warpSize, int = 0>
-using WarpStore = detail::Storer<T, Width, Items, How == WARP_STORE_STRIPED, true>;
+using WarpStore = detail::Tile<T, Width, Items, How == WARP_STORE_STRIPED, true>;
 
 template <class T, int Width = warpSize, int = 0>
 struct WarpReduce : detail::WarpCollective<Width> {
@@ -209,6 +230,8 @@ struct WarpReduce : detail::WarpCollective<Width> {
     return this->lanes_.reduce(value, combine, valid);
   }
   T Sum(T value, int valid = Width) { return Reduce(value, cub::Sum(), valid); }
+  T Max(T value, int valid = Width) { return Reduce(value, cub::Max(), valid); }
+  T Min(T value, int valid = Width) { return Reduce(value, cub::Min(), valid); }
 
   template <class Flag, class Combine>
   T TailSegmentedReduce(T value, Flag is_tail, Combine combine) {
