@@ -72,6 +72,13 @@ void compute(const Work& work) {
   computing = outer;
 }
 
+musaError_t count_executables(int change) {
+  constexpr int kLimit = 2048;
+  static std::atomic<int> live = 0;
+  if ((live += change) <= kLimit) return musaSuccess;
+  return poison(musaErrorIllegalAddress, "the driver allows 2048 live graph executables");
+}
+
 bool launch_blocking() {
   static const bool blocking = flag("MUSA_LAUNCH_BLOCKING");
   return blocking;
@@ -153,6 +160,10 @@ musaError_t musaStreamCreate(musaStream_t* stream) { return musaStreamCreateWith
 
 musaError_t musaStreamCreateWithFlags(musaStream_t* stream, unsigned int flags) {
   return musaStreamCreateWithPriority(stream, flags, 0);
+}
+
+musaError_t musaStreamIsCapturing(musaStream_t stream, musaStreamCaptureStatus* status) {
+  return musaStreamGetCaptureInfo(stream, status, nullptr);
 }
 
 musaError_t musaEventCreate(musaEvent_t* event) { return musaEventCreateWithFlags(event, musaEventDefault); }

@@ -14,6 +14,8 @@ namespace musa::emulator {
 constexpr int kMajor = 3, kMinor = 1;
 
 bool flag(const char* variable);
+// Counts graph executables in, or with -1 out. One too many is a fault, as with the real driver.
+musaError_t count_executables(int change);
 // A failure that did not pass through this library, such as that of a kernel launch.
 musaError_t platform_error(bool clear);
 

@@ -4,6 +4,7 @@
 #include <musa_runtime_api.h>
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -13,10 +14,15 @@ using Work = std::function<void()>;
 
 // Each of the two runtimes defines these.
 
-// Runs `work` in stream order. If it throws, the device is poisoned, as by a failed kernel.
+// Runs `work` in stream order. If it throws, the device is poisoned, as by a failed kernel. Work that a
+// graph captures runs at each replay.
 musaError_t launch(musaStream_t stream, Work work);
 // The address at which launched work reaches these bytes, or null unless all are on the current device.
 void* device_address(const void* pointer, size_t bytes);
+// NVIDIA only. What `make` gave when it was first asked in this capture, or null outside a capture. It lives
+// as long as the graph or an executable of it.
+void* capture_resource(musaStream_t stream,
+                       const std::function<std::shared_ptr<void>(unsigned long long capture)>& make);
 
 // Both share these (common.cpp).
 

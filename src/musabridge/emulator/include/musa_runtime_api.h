@@ -7,27 +7,35 @@
 #define MUSART_VERSION 50100
 
 // name, number, message
-#define MUSA_EMULATOR_ERRORS(X)                                                           \
-  X(musaSuccess, 0, "no error")                                                           \
-  X(musaErrorInvalidValue, 1, "invalid argument")                                         \
-  X(musaErrorMemoryAllocation, 2, "out of memory")                                        \
-  X(musaErrorInitializationError, 3, "initialization error")                              \
-  X(musaErrorMusartUnloading, 4, "driver shutting down")                                  \
-  X(musaErrorInvalidConfiguration, 9, "invalid configuration argument")                   \
-  X(musaErrorInvalidMemcpyDirection, 21, "invalid copy direction for memcpy")             \
-  X(musaErrorInsufficientDriver, 35, "the driver is missing or too old")                  \
-  X(musaErrorNoDevice, 100, "no MUSA-capable device is detected")                         \
-  X(musaErrorInvalidDevice, 101, "invalid device ordinal")                                \
-  X(musaErrorInvalidResourceHandle, 400, "invalid resource handle")                       \
-  X(musaErrorIllegalState, 401, "the operation cannot be performed in the present state") \
-  X(musaErrorNotReady, 600, "device not ready")                                           \
-  X(musaErrorIllegalAddress, 700, "an illegal memory access was encountered")             \
-  X(musaErrorPeerAccessAlreadyEnabled, 704, "peer access is already enabled")             \
-  X(musaErrorAssert, 710, "device-side assert triggered")                                 \
-  X(musaErrorHostMemoryAlreadyRegistered, 712, "the memory range is already mapped")      \
-  X(musaErrorHostMemoryNotRegistered, 713, "the pointer is not in a registered range")    \
-  X(musaErrorLaunchFailure, 719, "unspecified launch failure")                            \
-  X(musaErrorNotSupported, 801, "operation not supported")                                \
+#define MUSA_EMULATOR_ERRORS(X)                                                                 \
+  X(musaSuccess, 0, "no error")                                                                 \
+  X(musaErrorInvalidValue, 1, "invalid argument")                                               \
+  X(musaErrorMemoryAllocation, 2, "out of memory")                                              \
+  X(musaErrorInitializationError, 3, "initialization error")                                    \
+  X(musaErrorMusartUnloading, 4, "driver shutting down")                                        \
+  X(musaErrorInvalidConfiguration, 9, "invalid configuration argument")                         \
+  X(musaErrorInvalidMemcpyDirection, 21, "invalid copy direction for memcpy")                   \
+  X(musaErrorInsufficientDriver, 35, "the driver is missing or too old")                        \
+  X(musaErrorNoDevice, 100, "no MUSA-capable device is detected")                               \
+  X(musaErrorInvalidDevice, 101, "invalid device ordinal")                                      \
+  X(musaErrorInvalidResourceHandle, 400, "invalid resource handle")                             \
+  X(musaErrorIllegalState, 401, "the operation cannot be performed in the present state")       \
+  X(musaErrorNotReady, 600, "device not ready")                                                 \
+  X(musaErrorIllegalAddress, 700, "an illegal memory access was encountered")                   \
+  X(musaErrorPeerAccessAlreadyEnabled, 704, "peer access is already enabled")                   \
+  X(musaErrorAssert, 710, "device-side assert triggered")                                       \
+  X(musaErrorHostMemoryAlreadyRegistered, 712, "the memory range is already mapped")            \
+  X(musaErrorHostMemoryNotRegistered, 713, "the pointer is not in a registered range")          \
+  X(musaErrorLaunchFailure, 719, "unspecified launch failure")                                  \
+  X(musaErrorNotSupported, 801, "operation not supported")                                      \
+  X(musaErrorStreamCaptureUnsupported, 900, "not permitted while a stream is capturing")        \
+  X(musaErrorStreamCaptureInvalidated, 901, "an earlier error has spoilt the capture")          \
+  X(musaErrorStreamCaptureMerge, 902, "two separate captures would be merged")                  \
+  X(musaErrorStreamCaptureUnmatched, 903, "the capture did not begin in this stream")           \
+  X(musaErrorStreamCaptureUnjoined, 904, "a stream that joined the capture was not waited for") \
+  X(musaErrorStreamCaptureIsolation, 905, "a capture cannot wait for work outside it")          \
+  X(musaErrorStreamCaptureImplicit, 906, "the default stream would wait for a capture")         \
+  X(musaErrorCapturedEvent, 907, "the event was last recorded in a capture")                    \
   X(musaErrorUnknown, 999, "unknown error")
 
 #define MUSA_EMULATOR_ENUMERATOR(name, number, message) name = number,
@@ -37,6 +45,9 @@ typedef enum musaError { MUSA_EMULATOR_ERRORS(MUSA_EMULATOR_ENUMERATOR) } musaEr
 // Opaque. The tags are CUDA's so that, on NVIDIA, a kernel launch takes these handles as they are.
 typedef struct CUstream_st* musaStream_t;
 typedef struct CUevent_st* musaEvent_t;
+typedef struct CUgraph_st* musaGraph_t;
+typedef struct CUgraphExec_st* musaGraphExec_t;
+typedef struct CUgraphNode_st* musaGraphNode_t;
 typedef void (*musaHostFn_t)(void* user_data);
 
 #define musaStreamDefault 0x0
@@ -55,6 +66,18 @@ typedef enum musaMemcpyKind {
   musaMemcpyDeviceToDevice = 3,
   musaMemcpyDefault = 4
 } musaMemcpyKind;
+
+typedef enum musaStreamCaptureMode {
+  musaStreamCaptureModeGlobal = 0,
+  musaStreamCaptureModeThreadLocal = 1,
+  musaStreamCaptureModeRelaxed = 2
+} musaStreamCaptureMode;
+
+typedef enum musaStreamCaptureStatus {
+  musaStreamCaptureStatusNone = 0,
+  musaStreamCaptureStatusActive = 1,
+  musaStreamCaptureStatusInvalidated = 2
+} musaStreamCaptureStatus;
 
 typedef enum musaMemoryType {
   musaMemoryTypeUnregistered = 0,
@@ -179,6 +202,20 @@ musaError_t musaEventRecord(musaEvent_t event, musaStream_t stream MUSA_DEFAULT(
 musaError_t musaEventQuery(musaEvent_t event);
 musaError_t musaEventSynchronize(musaEvent_t event);
 musaError_t musaEventElapsedTime(float* milliseconds, musaEvent_t start, musaEvent_t end);
+
+musaError_t musaStreamBeginCapture(musaStream_t stream, musaStreamCaptureMode mode);
+musaError_t musaStreamEndCapture(musaStream_t stream, musaGraph_t* graph);
+musaError_t musaStreamIsCapturing(musaStream_t stream, musaStreamCaptureStatus* status);
+musaError_t musaStreamGetCaptureInfo(musaStream_t stream, musaStreamCaptureStatus* status,
+                                     unsigned long long* id MUSA_DEFAULT(0));
+musaError_t musaThreadExchangeStreamCaptureMode(musaStreamCaptureMode* mode);
+musaError_t musaGraphGetNodes(musaGraph_t graph, musaGraphNode_t* nodes, size_t* count);
+musaError_t musaGraphDebugDotPrint(musaGraph_t graph, const char* path, unsigned int flags);
+musaError_t musaGraphDestroy(musaGraph_t graph);
+musaError_t musaGraphInstantiateWithFlags(musaGraphExec_t* executable, musaGraph_t graph,
+                                          unsigned long long flags MUSA_DEFAULT(0));
+musaError_t musaGraphLaunch(musaGraphExec_t executable, musaStream_t stream);
+musaError_t musaGraphExecDestroy(musaGraphExec_t executable);
 
 #ifdef __cplusplus
 }

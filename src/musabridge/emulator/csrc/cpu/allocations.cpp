@@ -8,6 +8,8 @@
 #include <map>
 #include <tuple>
 
+#include "capture.h"
+
 namespace musa::emulator {
 namespace {
 
@@ -75,6 +77,7 @@ void protect(int device, int protection) {
 
 musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
   RETURN_IF_FAILED(enter());
+  RETURN_IF_FAILED(refuse_if_unsafe());
   *pointer = nullptr;
   if (size == 0) return musaSuccess;
   const bool on_device = type == musaMemoryTypeDevice;
@@ -104,6 +107,7 @@ musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
 musaError_t release(void* pointer, musaMemoryType type, bool owned, musaError_t if_unknown) {
   RETURN_IF_FAILED(enter());
   if (!pointer) return musaSuccess;
+  RETURN_IF_FAILED(refuse_if_unsafe());
   drain(-1);
   std::lock_guard lock(table.mutex);
   const auto found = table.by_address.find(static_cast<char*>(pointer));

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime.h"
+#include "capture.h"
 
 namespace musa::emulator {
 namespace {
@@ -141,6 +141,7 @@ musaError_t musaDeviceCanAccessPeer(int* can_access, int device, int peer) {
 
 musaError_t musaDeviceSynchronize() {
   RETURN_IF_FAILED(enter());
+  RETURN_IF_FAILED(refuse_if_device_is_capturing(selected_device));
   drain(selected_device);
   land_peer_copies(selected_device);
   return remember(poisoned());

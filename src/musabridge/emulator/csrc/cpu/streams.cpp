@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "runtime.h"
+#include "capture.h"
 
 namespace musa::emulator {
 namespace {
@@ -25,6 +25,7 @@ struct Event {
   bool timed;
   Position position = {};
   std::shared_ptr<Clock::time_point> time = nullptr;
+  std::optional<CapturedPlace> captured = std::nullopt;
 };
 
 // Handles are looked up, never followed, so that a stale one is an error. Leaked, since workers
@@ -62,6 +63,12 @@ musaError_t find(musaEvent_t handle, Event& event) {
   return musaSuccess;
 }
 
+// For the host to ask about.
+musaError_t find_uncaptured(musaEvent_t handle, Event& event) {
+  RETURN_IF_FAILED(find(handle, event));
+  return event.captured ? musaErrorCapturedEvent : refuse_if_unsafe();
+}
+
 void wait_in(Stream& stream, const Position& position) {
   if (!position.reached()) stream.queue->push([position] { position.wait(); });
 }
@@ -90,7 +97,9 @@ Position enqueue(Stream& stream, Work work) {
 musaError_t launch(musaStream_t handle, Work work) {
   std::shared_ptr<Stream> stream;
   RETURN_IF_FAILED(find(handle, stream));
-  enqueue(*stream, [work = std::move(work)] { run_on_device(work); });
+  Work guarded = [work = std::move(work)] { run_on_device(work); };
+  if (const auto captured = capture_work(handle, guarded)) return *captured;
+  enqueue(*stream, std::move(guarded));
   return remember(launch_blocking() ? poisoned() : musaSuccess);
 }
 
@@ -149,12 +158,14 @@ musaError_t musaStreamDestroy(musaStream_t handle) {
 musaError_t musaStreamQuery(musaStream_t handle) {
   std::shared_ptr<Stream> stream;
   RETURN_IF_FAILED(find(handle, stream));
+  RETURN_IF_FAILED(refuse_if_capturing(handle));
   return stream->queue->end().reached() ? remember(poisoned()) : musaErrorNotReady;
 }
 
 musaError_t musaStreamSynchronize(musaStream_t handle) {
   std::shared_ptr<Stream> stream;
   RETURN_IF_FAILED(find(handle, stream));
+  RETURN_IF_FAILED(refuse_if_capturing(handle));
   stream->queue->end().wait();
   return remember(poisoned());
 }
@@ -164,6 +175,8 @@ musaError_t musaStreamWaitEvent(musaStream_t handle, musaEvent_t event_handle, u
   Event event;
   RETURN_IF_FAILED(find(handle, stream));
   RETURN_IF_FAILED(find(event_handle, event));
+  if (!event.time && !event.captured) return musaSuccess;  // Never recorded.
+  if (const auto captured = capture_wait(handle, event.captured)) return *captured;
   wait_in(*stream, event.position);
   return musaSuccess;
 }
@@ -171,10 +184,18 @@ musaError_t musaStreamWaitEvent(musaStream_t handle, musaEvent_t event_handle, u
 musaError_t musaLaunchHostFunc(musaStream_t handle, musaHostFn_t function, void* user_data) {
   std::shared_ptr<Stream> stream;
   RETURN_IF_FAILED(find(handle, stream));
-  enqueue(*stream, [=] {
+  Work call = [=] {
     if (!device_work_stopped()) function(user_data);
-  });
+  };
+  if (const auto captured = capture_work(handle, call)) return *captured;
+  enqueue(*stream, std::move(call));
   return musaSuccess;
+}
+
+musaError_t musaStreamBeginCapture(musaStream_t handle, musaStreamCaptureMode mode) {
+  std::shared_ptr<Stream> stream;
+  RETURN_IF_FAILED(find(handle, stream));
+  return begin_capture(handle, stream->device, mode);
 }
 
 musaError_t musaEventCreateWithFlags(musaEvent_t* handle, unsigned int flags) {
@@ -200,7 +221,8 @@ musaError_t musaEventRecord(musaEvent_t handle, musaStream_t stream_handle) {
   if (event.device != stream->device) return remember(musaErrorInvalidResourceHandle);
   event.time = std::make_shared<Clock::time_point>(Clock::now());
   event.position = stream->queue->end();
-  if (!event.position.reached())
+  event.captured = capture_place(stream_handle);
+  if (!event.captured && !event.position.reached())
     event.position = enqueue(*stream, [time = event.time] { *time = Clock::now(); });
   std::lock_guard lock(handles.mutex);
   if (const auto found = handles.events.find(handle); found != handles.events.end()) *found->second = event;
@@ -209,21 +231,21 @@ musaError_t musaEventRecord(musaEvent_t handle, musaStream_t stream_handle) {
 
 musaError_t musaEventQuery(musaEvent_t handle) {
   Event event;
-  RETURN_IF_FAILED(find(handle, event));
+  RETURN_IF_FAILED(find_uncaptured(handle, event));
   return event.position.reached() ? musaSuccess : musaErrorNotReady;
 }
 
 musaError_t musaEventSynchronize(musaEvent_t handle) {
   Event event;
-  RETURN_IF_FAILED(find(handle, event));
+  RETURN_IF_FAILED(find_uncaptured(handle, event));
   event.position.wait();
   return remember(poisoned());
 }
 
 musaError_t musaEventElapsedTime(float* milliseconds, musaEvent_t start_handle, musaEvent_t end_handle) {
   Event start, end;
-  RETURN_IF_FAILED(find(start_handle, start));
-  RETURN_IF_FAILED(find(end_handle, end));
+  RETURN_IF_FAILED(find_uncaptured(start_handle, start));
+  RETURN_IF_FAILED(find_uncaptured(end_handle, end));
   if (!start.timed || !end.timed || !start.time || !end.time) return remember(musaErrorInvalidResourceHandle);
   if (!start.position.reached() || !end.position.reached()) return musaErrorNotReady;
   *milliseconds = std::chrono::duration<float, std::milli>(*end.time - *start.time).count();

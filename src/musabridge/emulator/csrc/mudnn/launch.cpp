@@ -6,6 +6,7 @@
 #include <bit>
 
 #ifdef MUSA_EMULATOR_NVIDIA
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #endif
 
@@ -31,6 +32,40 @@ struct PlainDispatch {
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::default_excluded_set};
   at::DisableRecordFunctionGuard unprofiled;
 };
+
+#ifdef MUSA_EMULATOR_NVIDIA
+namespace memory = c10::cuda::CUDACachingAllocator;
+
+// ATen's temporaries come from torch's CUDA allocator. Those of a captured call must stay the graph's own.
+class CapturedTemporaries {
+ public:
+  CapturedTemporaries(musaStream_t stream, at::DeviceIndex device) : device_(device) {
+    pool_ =
+        static_cast<c10::MempoolId_t*>(emulator::capture_resource(stream, [=](unsigned long long capture) {
+          const c10::MempoolId_t pool = {UINT64_MAX, capture};
+          // The graph's own use of the pool.
+          memory::beginAllocateToPool(device, pool, [](cudaStream_t) { return false; });
+          memory::endAllocateToPool(device, pool);
+          return std::shared_ptr<c10::MempoolId_t>(new c10::MempoolId_t(pool), [=](c10::MempoolId_t* own) {
+            memory::releasePool(device, pool);
+            delete own;
+          });
+        }));
+    if (pool_)
+      memory::beginAllocateToPool(device, *pool_, [=](cudaStream_t other) { return other == stream; });
+  }
+
+  ~CapturedTemporaries() {
+    if (!pool_) return;
+    memory::endAllocateToPool(device_, *pool_);
+    memory::releasePool(device_, *pool_);
+  }
+
+ private:
+  at::DeviceIndex device_;
+  c10::MempoolId_t* pool_;
+};
+#endif
 
 bool tf32_requested_of_cublas() {
 #if MUSABRIDGE_TORCH_VERSION < 210
@@ -100,6 +135,7 @@ bool enqueue(musaStream_t stream, emulator::Work work) {
            const c10::cuda::CUDAStreamGuard on_stream(stream
                                                           ? c10::cuda::getStreamFromExternal(stream, device)
                                                           : c10::cuda::getDefaultCUDAStream(device));
+           const CapturedTemporaries temporaries(stream, device);
 #else
     at::internal::lazy_init_num_threads();
 #endif

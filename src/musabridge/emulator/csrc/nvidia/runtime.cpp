@@ -1,17 +1,12 @@
-// The MUSA runtime, forwarded to CUDA's. Handles, flags and error numbers are the same on both sides.
-#include <cuda_runtime_api.h>
-
+// The MUSA runtime, forwarded to CUDA's.
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 
-#include "../common.h"
+#include "forwarding.h"
 
 namespace musa::emulator {
-namespace {
-
-musaError_t translate(cudaError_t error) { return remember(static_cast<musaError_t>(error)); }
 
 // CUDA reads its mask at the first call, so MUSA's is handed over just before that.
 musaError_t enter() {
@@ -23,8 +18,12 @@ musaError_t enter() {
 }
 
 musaError_t after_launch(musaStream_t stream) {
-  return launch_blocking() ? musaStreamSynchronize(stream) : remember(poisoned());
+  musaStreamCaptureStatus status;
+  const bool waits = launch_blocking() && !musaStreamIsCapturing(stream, &status) && !status;
+  return waits ? musaStreamSynchronize(stream) : remember(poisoned());
 }
+
+namespace {
 
 musaError_t read_properties(musaDeviceProp& properties, int device) {
   cudaDeviceProp real;
@@ -66,19 +65,6 @@ musaError_t platform_error(bool clear) {
 }  // namespace musa::emulator
 
 using namespace musa::emulator;
-
-#define FORWARD(name, parameters, arguments) \
-  musaError_t musa##name parameters {        \
-    RETURN_IF_FAILED(enter());               \
-    return translate(cuda##name arguments);  \
-  }
-
-#define FORWARD_LAUNCH(name, parameters, arguments)    \
-  musaError_t musa##name parameters {                  \
-    RETURN_IF_FAILED(enter());                         \
-    RETURN_IF_FAILED(translate(cuda##name arguments)); \
-    return after_launch(stream);                       \
-  }
 
 // clang-format off
 FORWARD(GetDeviceCount, (int* count), (count))
