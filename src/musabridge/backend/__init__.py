@@ -16,6 +16,8 @@ _GENERATED = "operators.cpp"
 
 @functools.cache
 def part(sdk: Sdk) -> native.Part:
+    import torch
+
     headers = [
         sdk.include / name for name in ("musa_runtime_api.h", *MUDNN_HEADERS, "mudnn_version.h", "murand.h")
     ]
@@ -27,7 +29,15 @@ def part(sdk: Sdk) -> native.Part:
             [*_sources("runtime"), _SOURCES / "module.cpp"],
             [Path(_GENERATED)],
         ],
-        compile_flags=["-iquote", str(_SOURCES), "-I", str(_HERE / "include"), "-isystem", str(sdk.include)],
+        compile_flags=[
+            "-iquote",
+            str(_SOURCES),
+            "-I",
+            str(_HERE / "include"),
+            "-isystem",
+            str(sdk.include),
+            *(["-DUSE_DISTRIBUTED"] if torch.distributed.is_available() else []),
+        ],
         link_flags=[f"-L{sdk.lib}", "-Xlinker", f"-rpath={sdk.lib}", *(f"-l{name}" for name in libraries)],
         python=True,
     )
@@ -58,6 +68,10 @@ def register(built: native.Part) -> None:
     torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     vars(torch.version)["musa"] = str(extension.SDK_VERSION)
     fallbacks.configure()
+    if torch.distributed.is_available():
+        from musabridge.backend.distributed import kernels
+
+        kernels.register()
 
 
 def _sources(folder: str) -> list[Path]:

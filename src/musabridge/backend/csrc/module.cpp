@@ -1,4 +1,5 @@
 // The backend as Python sees it. `torch.musa` is built on this and on torch's generic streams and events.
+#include <ATen/core/CachingHostAllocator.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
@@ -8,7 +9,7 @@
 
 #include "dispatch/dispatch.h"
 #include "kernels/guards.h"
-#include "runtime/allocator.h"
+#include "runtime/graph.h"
 
 namespace py = pybind11;
 
@@ -61,11 +62,11 @@ py::list memory_blocks() {
   constexpr const char* kStates[] = {"inactive", "active_allocated", "active_pending_free"};
   py::list blocks;
   for (const Block& block : allocator().snapshot()) {
-    blocks.append(py::dict("device"_a = int{block.device},
-                           "stream"_a = reinterpret_cast<intptr_t>(block.stream),
-                           "address"_a = reinterpret_cast<intptr_t>(block.address), "size"_a = block.size,
-                           "requested_size"_a = block.requested, "state"_a = kStates[block.state],
-                           "small"_a = block.small, "first"_a = !block.previous));
+    blocks.append(
+        py::dict("device"_a = int{block.device}, "stream"_a = reinterpret_cast<intptr_t>(block.stream),
+                 "address"_a = reinterpret_cast<intptr_t>(block.address), "size"_a = block.size,
+                 "requested_size"_a = block.requested, "state"_a = kStates[block.state],
+                 "segment_pool_id"_a = block.pool, "small"_a = block.small, "first"_a = !block.previous));
   }
   return blocks;
 }
@@ -159,15 +160,53 @@ void bind_memory(py::module_& module) {
       "empty_cache",
       [] {
         allocator().emptyCache();
-        if (is_initialized()) release_cached_pinned_memory();
+        pinned_allocator()->empty_cache();
       },
       WithoutGil());
+}
+
+void bind_pools(py::module_& module) {
+  using Index = c10::DeviceIndex;
+  module.def("new_pool_id", new_pool_id);
+  module.def("retain_pool", [](Index device, PoolId pool) { allocator().retain_pool(device, pool); });
+  module.def("release_pool", [](Index device, PoolId pool) { allocator().release_pool(device, pool); });
+  module.def("pool_users", [](Index device, PoolId pool) { return allocator().pool_users(device, pool); });
+  module.def("begin_pool", [](Index device, PoolId pool, bool any_thread) {
+    allocator().begin_pool(device, pool, any_thread ? [](musaStream_t) { return true; } : this_thread_only());
+  });
+  module.def("end_pool", [](Index device, PoolId pool) { allocator().end_pool(device, pool); });
+  module.def("set_pool_source", [](PoolId pool, uintptr_t allocate, uintptr_t free) {
+    allocator().set_source(pool, {reinterpret_cast<decltype(SegmentSource::allocate)>(allocate),
+                                  reinterpret_cast<decltype(SegmentSource::free)>(free)});
+  });
+}
+
+void bind_graphs(py::module_& module) {
+  module.def("is_capturing", [] { return is_initialized() && is_capturing(current_stream()); });
+  module.def("refuse_capture", refuse_capture);
+  py::class_<Graph>(module, "Graph")
+      .def(py::init())
+      .def("capture_begin",
+           [](Graph& graph, PoolId pool, int mode) {
+             graph.capture_begin(pool, static_cast<musaStreamCaptureMode>(mode));
+           })
+      .def("capture_end", torch::wrap_pybind_function_no_gil(&Graph::capture_end))
+      .def(
+          "instantiate", [](Graph& graph) { return reinterpret_cast<uintptr_t>(graph.instantiate()); },
+          WithoutGil())
+      .def("handle", [](const Graph& graph) { return reinterpret_cast<uintptr_t>(graph.handle()); })
+      .def("replay", &Graph::replay, WithoutGil())
+      .def("reset", &Graph::reset)
+      .def("pool", &Graph::pool)
+      .def("debug_dump", &Graph::debug_dump);
 }
 
 void bind_operators(py::module_& module) {
   module.def("register", [](std::function<bool(const std::string&)> load_composition) {
     set_composition_loader(std::move(load_composition));
     register_device();
+    register_profiler();
+    register_collective_support();
     register_memory_operators();
     register_table();
     register_fallbacks();
@@ -190,5 +229,7 @@ PYBIND11_MODULE(_musabridge_backend, module) {
   musabridge::bind_devices(module);
   musabridge::bind_streams(module);
   musabridge::bind_memory(module);
+  musabridge::bind_pools(module);
+  musabridge::bind_graphs(module);
   musabridge::bind_operators(module);
 }

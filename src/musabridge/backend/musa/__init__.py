@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from musabridge.backend import _C
-from musabridge.backend.musa import amp, memory, random
-from musabridge.backend.musa.absent import ABSENT, is_current_stream_capturing
+from musabridge.backend.musa import amp, graphs, mccl, memory, random
+from musabridge.backend.musa.absent import ABSENT
 from musabridge.backend.musa.amp import amp_definitely_not_available, get_amp_supported_dtype
 from musabridge.backend.musa.devices import (
     _DeviceGuard,
@@ -32,7 +32,9 @@ from musabridge.backend.musa.devices import (
     set_device,
     synchronize,
 )
+from musabridge.backend.musa.graphs import *
 from musabridge.backend.musa.memory import *
+from musabridge.backend.musa.pools import *
 from musabridge.backend.musa.random import *
 from musabridge.backend.musa.runtime import musart
 from musabridge.backend.musa.streams import (

@@ -3,12 +3,9 @@
 from typing import Any
 
 _REASONS = {
-    "it captures no graphs; run eagerly": (
-        "MUSAGraph", "graph", "graph_pool_handle", "make_graphed_callables", "update_musa_graph_with_profile",
-    ),
-    "it has one allocator with one pool; use that": (
-        "MUSAPluggableAllocator", "MemPool", "MemPoolContext", "change_current_allocator", "use_mem_pool",
-        "use_unified_cpu_allocator", "_set_allocator_settings",
+    "it does not profile graphs; leave the call out": ("update_musa_graph_with_profile",),
+    "its allocator has no such setting; use MemPool and use_mem_pool": (
+        "MemPoolContext", "use_unified_cpu_allocator", "_set_allocator_settings",
     ),
     "it keeps no allocation history; use memory_snapshot()": ("_dump_snapshot", "_record_memory_history"),
     "it uses no muBLAS; create your own handle": ("current_blas_handle", "current_blaslt_handle"),
@@ -28,7 +25,3 @@ def _absent(name: str, reason: str) -> type:
 
 
 ABSENT = {name: _absent(name, reason) for reason, names in _REASONS.items() for name in names}
-
-
-def is_current_stream_capturing() -> bool:
-    return False

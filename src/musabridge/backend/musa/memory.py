@@ -6,6 +6,17 @@ from typing import Any
 
 from musabridge.backend import _C
 from musabridge.backend.musa.devices import Device, checked_index, device_count, is_initialized
+from musabridge.backend.musa.pools import (  # noqa: F401 (torch_musa has them here)
+    MemPool,
+    MUSAPluggableAllocator,
+    PoolId,
+    _musa_beginAllocateCurrentThreadToPool,
+    _musa_beginAllocateToPool,
+    _musa_endAllocateToPool,
+    _musa_releasePool,
+    change_current_allocator,
+    use_mem_pool,
+)
 
 __all__ = [
     "empty_cache",
@@ -104,11 +115,11 @@ def reset_accumulated_memory_stats(device: Device = None) -> None:
     _C.reset_accumulated_stats(checked_index(device))
 
 
-def memory_snapshot() -> list[dict[str, Any]]:
+def memory_snapshot(mempool_id: PoolId | None = None, include_traces: bool = True) -> list[dict[str, Any]]:
     segments: list[dict[str, Any]] = []
     for block in _C.memory_blocks():
         kind = "small" if block.pop("small") else "large"
-        place = {key: block.pop(key) for key in ("device", "stream")}
+        place = {key: block.pop(key) for key in ("device", "stream", "segment_pool_id")}
         if block.pop("first"):
             segments.append({**place, "address": block["address"], "segment_type": kind, "blocks": []})
         segments[-1]["blocks"].append({**block, "frames": []})
@@ -120,7 +131,7 @@ def memory_snapshot() -> list[dict[str, Any]]:
         )
         segment["active_size"] = sum(block["size"] for block in blocks if block["state"] != "inactive")
         segment["requested_size"] = sum(block["requested_size"] for block in blocks)
-    return segments
+    return [each for each in segments if mempool_id in (None, each["segment_pool_id"])]
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:

@@ -1,7 +1,7 @@
 """Streams and events: torch's generic ones, with the methods that torch_musa's have."""
 
 import ctypes
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -9,6 +9,7 @@ from musabridge.backend import _C
 from musabridge.backend.musa.devices import Device, checked_index
 
 _DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
+_NO_SHARING = "musabridge's backend shares no events between processes; use torch.distributed, or torch_musa."
 
 
 class Stream(torch.Stream):
@@ -79,6 +80,13 @@ class Event(torch.Event):
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         super().wait(current_stream() if stream is None else stream)
+
+    def ipc_handle(self) -> NoReturn:
+        raise NotImplementedError(_NO_SHARING)
+
+    @classmethod
+    def from_ipc_handle(cls, device: Any, handle: bytes) -> NoReturn:  # type: ignore[override]
+        raise NotImplementedError(_NO_SHARING)
 
     @property
     def musa_event(self) -> int:

@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "../runtime/graph.h"
 #include "dispatch.h"
 
 namespace musabridge {
@@ -167,6 +168,10 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::D
 }
 
 void note_fallback(const std::string& name, const std::function<std::string()>& describe_operands) {
+  if (any_capture_underway()) {
+    refuse_capture(c10::str(name, "(", describe_operands(), ")"),
+                   "it has no MUSA kernel, and runs on the host", "call it outside the graph");
+  }
   TORCH_CHECK(!fallbacks.forbidden, name, "(", describe_operands(),
               ") has no MUSA kernel, and falling back to the host is forbidden.\n",
               "  Remedy: run without --no-fallback, or avoid this operator or dtype.");

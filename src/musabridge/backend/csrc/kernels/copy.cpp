@@ -1,6 +1,7 @@
 // Copies: on one device, between two, and to and from the host.
 #include <ATen/MemoryOverlap.h>
 
+#include "../runtime/graph.h"
 #include "mudnn.h"
 
 namespace musabridge {
@@ -35,11 +36,17 @@ bool converts_on_device(const Tensor& to, const Tensor& from) {
 
 void transfer(const Tensor& to, const Tensor& from, musaMemcpyKind kind, bool non_blocking) {
   const c10::Stream stream = current_stream();
+  const Tensor& host = to.is_cpu() ? to : from;
+  const bool is_queued = !host.is_cpu() || (non_blocking && is_pinned(host.const_data_ptr()));
+  if (!is_queued) {
+    refuse_capture("A copy to or from the host, or an operator that needs one,",
+                   "the host would have to wait",
+                   "do it outside the graph, or copy pinned memory with non_blocking=True");
+  }
   MUSABRIDGE_CHECK(
       musaMemcpyAsync(to.data_ptr(), from.const_data_ptr(), to.nbytes(), kind, handle_of(stream)));
-  const Tensor& host = to.is_cpu() ? to : from;
   if (!host.is_cpu()) return;
-  if (non_blocking && is_pinned(host.const_data_ptr())) return hold_until_done(host.storage(), stream);
+  if (is_queued) return hold_until_done(host.storage(), stream);
   // The runtime has staged pageable memory on its way up, so only on the way down must the host wait.
   if (!non_blocking || to.is_cpu()) MUSABRIDGE_CHECK(musaStreamSynchronize(handle_of(stream)));
 }
@@ -85,6 +92,10 @@ void download(const Tensor& to, const Tensor& from, bool non_blocking) {
 }
 
 void copy_between_devices(const Tensor& to, const Tensor& from) {
+  for (const Tensor& side : {to, from}) {
+    const c10::DeviceGuard guard(side.device());
+    refuse_capture("A copy between two GPUs", "the host would have to wait", "do it outside the graph");
+  }
   const Tensor source = from.contiguous();
   const Tensor target = same_bytes(to, source) ? to : staged_like(source, to.device());
   current_stream(to.get_device()).synchronize();  // Queued work may still use the target's memory.

@@ -1,6 +1,7 @@
 // muRAND, and muDNN's Dropout. Each draw has a seed of its own, taken from torch's generator.
 #include <murand.h>
 
+#include "../runtime/graph.h"
 #include "mudnn.h"
 
 #define MURAND(call)                                                                               \
@@ -20,6 +21,34 @@ murandGenerator_t seeded(const OptionalGenerator& generator) {
   MURAND(murandSetPseudoRandomGeneratorSeed(engine, next_seed(generator)));
   MURAND(murandSetGeneratorOffset(engine, 0));
   return engine;
+}
+
+// Fills a dense tensor. In a graph the draw comes before each replay, and gives what it would give eagerly.
+template <class Draw>
+void draw(const Tensor& out, const OptionalGenerator& generator, Draw fill) {
+  Graph* graph = Graph::capturing();
+  if (!graph) return fill(out, generator);
+  const auto refill = [fill, shared = share_state(generator)](const Tensor& own) { fill(own, shared); };
+  copy_values(out, graph->refilled(out.sizes(), out.scalar_type(), refill), true);
+}
+
+void run_dropout(const Tensor& y, const Tensor& x, const Tensor& mask, double probability,
+                 const OptionalGenerator& generator) {
+  dnn::Dropout op;
+  MUDNN(op.SetP(probability));
+  MUDNN(op.SetScale(1 / (1 - probability)));
+  MUDNN(op.SetSeed(next_seed(generator)));
+  MUDNN(op.SetOffset(uint64_t{0}));
+  MUDNN(
+      op.RunDropout(handle(), Operand(y.view(-1)), Operand(x.contiguous().view(-1)), Operand(mask.view(-1))));
+}
+
+void apply_mask(const Tensor& y, const Tensor& x, const Tensor& mask, double scale) {
+  dnn::Dropout op;
+  MUDNN(op.SetP(1 - 1 / scale));
+  MUDNN(op.SetScale(scale));
+  MUDNN(op.RunDropoutBwd(handle(), Operand(y.view(-1)), Operand(x.contiguous().view(-1)),
+                         Operand(mask.contiguous().view(-1))));
 }
 
 Tensor draws_for(const Tensor& out, int64_t count) {
@@ -48,9 +77,11 @@ void draw_uniform(const Tensor& out, double from, double to, const OptionalGener
           at::scalar_tensor(to - from, at::kDouble).to(out.scalar_type()).isfinite().item<bool>());
   if (nothing_to_do(out)) return;
   const Tensor u = draws_for(out, out.numel());
-  MURAND(u.scalar_type() == at::kDouble
-             ? murandGenerateUniformDouble(seeded(generator), u.data_ptr<double>(), u.numel())
-             : murandGenerateUniform(seeded(generator), u.data_ptr<float>(), u.numel()));
+  draw(u, generator, [](const Tensor& u, const OptionalGenerator& generator) {
+    MURAND(u.scalar_type() == at::kDouble
+               ? murandGenerateUniformDouble(seeded(generator), u.data_ptr<double>(), u.numel())
+               : murandGenerateUniform(seeded(generator), u.data_ptr<float>(), u.numel()));
+  });
   if (from != 0 || to != 1) u.mul_(to - from).add_(from);
   copy_values(out, u.view(out.sizes()), true);
   // After the conversion, since rounding reaches the end too.
@@ -61,10 +92,13 @@ void draw_normal(const Tensor& out, double mean, double deviation, const Optiona
   require(deviation >= 0);
   if (nothing_to_do(out)) return;
   const Tensor z = draws_for(out, out.numel() + (guarded(Guard::even_normal_count) ? out.numel() % 2 : 0));
-  MURAND(z.scalar_type() == at::kDouble
-             ? murandGenerateNormalDouble(seeded(generator), z.data_ptr<double>(), z.numel(), mean, deviation)
-             : murandGenerateNormal(seeded(generator), z.data_ptr<float>(), z.numel(),
-                                    static_cast<float>(mean), static_cast<float>(deviation)));
+  draw(z, generator, [=](const Tensor& z, const OptionalGenerator& generator) {
+    MURAND(
+        z.scalar_type() == at::kDouble
+            ? murandGenerateNormalDouble(seeded(generator), z.data_ptr<double>(), z.numel(), mean, deviation)
+            : murandGenerateNormal(seeded(generator), z.data_ptr<float>(), z.numel(),
+                                   static_cast<float>(mean), static_cast<float>(deviation)));
+  });
   copy_values(out, z.narrow(0, 0, out.numel()).view(out.sizes()), true);
 }
 
@@ -79,7 +113,9 @@ void draw_integers(const Tensor& out, int64_t from, std::optional<int64_t> to,
   if (nothing_to_do(out)) return;
   // Two 32-bit draws make one value: the 64-bit draw is refused on some cards.
   const Tensor bits = at::empty(out.sizes(), out.options().dtype(at::kLong));
-  MURAND(murandGenerate(seeded(generator), static_cast<unsigned int*>(bits.data_ptr()), 2 * bits.numel()));
+  draw(bits, generator, [](const Tensor& bits, const OptionalGenerator& generator) {
+    MURAND(murandGenerate(seeded(generator), static_cast<unsigned int*>(bits.data_ptr()), 2 * bits.numel()));
+  });
   bits.remainder_(static_cast<int64_t>(std::min<uint64_t>(range, INT64_MAX)));
   copy_values(out, from ? bits.add_(from) : bits, true);
 }
@@ -89,25 +125,20 @@ void dropout(Call& call, const Tensor& x, double probability) {
                mask = at::empty(x.sizes(), x.options().dtype(at::kBool));
   call.give({y, mask});
   if (nothing_to_do(y)) return;
-  dnn::Dropout op;
-  MUDNN(op.SetP(probability));
-  MUDNN(op.SetScale(1 / (1 - probability)));
-  MUDNN(op.SetSeed(next_seed(std::nullopt)));
-  MUDNN(op.SetOffset(uint64_t{0}));
-  MUDNN(
-      op.RunDropout(handle(), Operand(y.view(-1)), Operand(x.contiguous().view(-1)), Operand(mask.view(-1))));
+  if (!Graph::capturing()) return run_dropout(y, x, mask, probability, std::nullopt);
+  draw(mask, std::nullopt,
+       [=, options = x.options()](const Tensor& mask, const OptionalGenerator& generator) {
+         const Tensor unused = at::empty({2, mask.numel()}, options);
+         run_dropout(unused[0], unused[1], mask, probability, generator);
+       });
+  apply_mask(y, x, mask, 1 / (1 - probability));
 }
 
 void dropout_backward(Call& call, const Tensor& gradient, const Tensor& mask, double scale) {
   require(mask.scalar_type() == at::kBool && mask.sizes() == gradient.sizes());
   const Tensor dx = at::empty(gradient.sizes(), gradient.options());
   call.give({dx});
-  if (nothing_to_do(dx)) return;
-  dnn::Dropout op;
-  MUDNN(op.SetP(1 - 1 / scale));
-  MUDNN(op.SetScale(scale));
-  MUDNN(op.RunDropoutBwd(handle(), Operand(dx.view(-1)), Operand(gradient.contiguous().view(-1)),
-                         Operand(mask.contiguous().view(-1))));
+  if (!nothing_to_do(dx)) apply_mask(dx, gradient, mask, scale);
 }
 
 }  // namespace musabridge

@@ -33,6 +33,12 @@ void count(StatArray& number, StatArray& bytes, const Block& block, int sign) {
   count(bytes, block, sign * static_cast<int64_t>(block.size));
 }
 
+void tell_profiler(const Allocator::Stats& stats, const Block& block, int sign) {
+  c10::reportMemoryUsageToProfiler(block.address, sign * static_cast<int64_t>(block.size),
+                                   stats.allocated_bytes[0].current, stats.reserved_bytes[0].current,
+                                   c10::Device(kMusa, block.device));
+}
+
 void for_each_stat(Allocator::Stats& stats, void (Stat::*action)()) {
   for (StatArray* array :
        {&stats.allocation, &stats.segment, &stats.active, &stats.inactive_split, &stats.allocated_bytes,
@@ -54,8 +60,8 @@ c10::DataPtr Allocator::allocate(size_t bytes) {
   std::lock_guard lock(mutex_);
   Device& device = devices_[stream.device_index()];
   if (bytes > SIZE_MAX / 2) out_of_memory(stream.device_index(), bytes);
-  const Block wanted = {stream.device_index(), handle_of(stream), bytes <= kLargestSmallBlock,
-                        round_up(bytes, kGranule)};
+  const Block wanted = {stream.device_index(), pool_for(device, handle_of(stream)), handle_of(stream),
+                        bytes <= kLargestSmallBlock, round_up(bytes, kGranule)};
 
   reclaim_finished(device, false);
   Block* block = take_cached(wanted);
@@ -75,6 +81,7 @@ c10::DataPtr Allocator::allocate(size_t bytes) {
   count(device.stats.allocation, device.stats.allocated_bytes, *block, 1);
   count(device.stats.active, device.stats.active_bytes, *block, 1);
   count(device.stats.requested_bytes, *block, static_cast<int64_t>(bytes));
+  tell_profiler(device.stats, *block, 1);
   return {block->address, block->address, raw_deleter(), stream.device()};
 }
 
@@ -100,10 +107,14 @@ Block* Allocator::take_new_segment(const Block& wanted) {
   Device& device = devices_[wanted.device];
   const size_t size = segment_size(wanted);
   if (device.stats.reserved_bytes[0].current + size > device.limit) return nullptr;
-  void* address;
-  const musaError_t error = musaMalloc(&address, size);
-  if (error == musaErrorMemoryAllocation) return (void)musaGetLastError(), nullptr;
-  MUSABRIDGE_CHECK(error);
+  const OutsideCapture outside;
+  void* address = nullptr;
+  if (const auto source = sources_.find(wanted.pool); source != sources_.end()) {
+    address = source->second.allocate(size, wanted.device, wanted.stream);
+  } else if (const musaError_t error = musaMalloc(&address, size); error != musaErrorMemoryAllocation) {
+    MUSABRIDGE_CHECK(error);
+  }
+  if (!address) return (void)musaGetLastError(), nullptr;
   auto* block = new Block(wanted);
   block->size = size;
   block->address = static_cast<char*>(address);
@@ -134,8 +145,14 @@ void Allocator::free(void* address) {
   Block* block = entry.mapped();
   Device& device = devices_[block->device];
   count(device.stats.allocation, device.stats.allocated_bytes, *block, -1);
+  tell_profiler(device.stats, *block, -1);
   if (block->other_streams.empty()) return make_reusable(block);
   block->state = Block::kAwaitingStreams;
+  any_capture_underway() ? device.deferred.push_back(block) : await_other_streams(block);
+}
+
+void Allocator::await_other_streams(Block* block) {
+  Device& device = devices_[block->device];
   try {
     for (c10::Stream stream : std::exchange(block->other_streams, {})) {
       ++block->pending_events;
@@ -183,6 +200,9 @@ void Allocator::uncache(Block* block) {
 }
 
 void Allocator::reclaim_finished(Device& device, bool wait) {
+  if (!device.deferred.empty() && !any_capture_underway()) {
+    for (Block* block : std::exchange(device.deferred, {})) await_other_streams(block);
+  }
   device.events.remove_if([&](const auto& pending) {
     const auto [event, block] = pending;
     if (wait) MUSABRIDGE_CHECK(musaEventSynchronize(event));
@@ -193,11 +213,18 @@ void Allocator::reclaim_finished(Device& device, bool wait) {
 }
 
 void Allocator::release_unused_segments(Device& device) {
+  if (any_capture_underway()) return;  // Freeing waits for the device, which would spoil the capture.
   reclaim_finished(device, true);
   for (Block* segment : std::set(device.segments)) {
-    if (segment->state != Block::kFree || segment->is_split()) continue;
+    if (segment->state != Block::kFree || segment->is_split() || device.pool_users.contains(segment->pool))
+      continue;
     const c10::DeviceGuard guard(c10::Device(kMusa, segment->device));
-    MUSABRIDGE_CHECK(musaFree(segment->address));  // Waits for the work that uses it.
+    if (const auto source = sources_.find(segment->pool); source != sources_.end()) {
+      MUSABRIDGE_CHECK(musaDeviceSynchronize());
+      source->second.free(segment->address, segment->size, segment->device, segment->stream);
+    } else {
+      MUSABRIDGE_CHECK(musaFree(segment->address));  // Waits for the work that uses it.
+    }
     uncache(segment);
     ++device.stats.num_device_free;
     count(device.stats.segment, device.stats.reserved_bytes, *segment, -1);

@@ -5,15 +5,32 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <list>
+#include <map>
 #include <set>
 
 #include "runtime.h"
 
 namespace musabridge {
 
+// Segments belong to a pool. A graph's are kept from other uses, since each replay writes to them.
+using PoolId = c10::MempoolId_t;
+constexpr PoolId kDefaultPool = {0, 0};
+PoolId new_pool_id();
+
+// Whether an allocation on this stream, by this thread, goes to a pool.
+using PoolFilter = std::function<bool(musaStream_t)>;
+PoolFilter this_thread_only();
+
+// The functions of a pluggable allocator, which a pool's segments may come from.
+struct SegmentSource {
+  void* (*allocate)(size_t bytes, int device, musaStream_t stream) = nullptr;
+  void (*free)(void* address, size_t bytes, int device, musaStream_t stream) = nullptr;
+};
+
 // A piece of a segment, which is one allocation from the runtime.
 struct Block {
   c10::DeviceIndex device;
+  PoolId pool;
   musaStream_t stream;
   // Small blocks have segments of their own, so that they do not fragment the large ones.
   bool small;
@@ -26,7 +43,7 @@ struct Block {
   int pending_events = 0;
 
   bool is_split() const { return previous || next; }
-  auto kind() const { return std::tuple(stream, small); }
+  auto kind() const { return std::tuple(pool, stream, small); }
   struct BestFit {
     bool operator()(const Block* a, const Block* b) const {
       return std::tuple(a->kind(), a->size, a->address) < std::tuple(b->kind(), b->size, b->address);
@@ -50,13 +67,33 @@ class Allocator final : public c10::DeviceAllocator {
   // Free and total bytes. It overrides from torch 2.10 on.
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device);
 
+  // A pool's unused segments can be released once it has no users left.
+  void retain_pool(c10::DeviceIndex device, PoolId pool);
+  void release_pool(c10::DeviceIndex device, PoolId pool);
+  int pool_users(c10::DeviceIndex device, PoolId pool);
+  // Also retains it. Where several filters agree, the latest wins. `owner` tells those of one pool apart.
+  void begin_pool(c10::DeviceIndex device, PoolId pool, PoolFilter filter, const void* owner = nullptr);
+  void end_pool(c10::DeviceIndex device, PoolId pool, const void* owner = nullptr);
+  // On all devices, and before the pool's first allocation.
+  void set_source(PoolId pool, SegmentSource source);
+
   void set_memory_fraction(double fraction, c10::DeviceIndex device);
   bool has_been_used(c10::DeviceIndex device);
   // Every block, each segment's in order.
   std::vector<Block> snapshot();
 
  private:
+  struct Route {
+    PoolId pool;
+    PoolFilter filter;
+    const void* owner;
+  };
+
   struct Device {
+    std::vector<Route> routes;
+    std::map<PoolId, int> pool_users;
+    // Freed during a capture, when the other streams that used them cannot be asked.
+    std::vector<Block*> deferred;
     std::set<Block*, Block::BestFit> free_blocks;
     std::list<std::pair<musaEvent_t, Block*>> events;
     std::set<Block*> segments;
@@ -64,10 +101,12 @@ class Allocator final : public c10::DeviceAllocator {
     Stats stats;
   };
 
+  static PoolId pool_for(const Device& device, musaStream_t stream);
   Block* take_cached(const Block& wanted);
   Block* take_new_segment(const Block& wanted);
   void split(Block* block, size_t size);
   void free(void* address);
+  void await_other_streams(Block* block);
   void make_reusable(Block* block);
   void cache(Block* block);
   void uncache(Block* block);
@@ -78,6 +117,7 @@ class Allocator final : public c10::DeviceAllocator {
   std::mutex mutex_;
   std::array<Device, kMaxDevices> devices_;
   std::unordered_map<void*, Block*> allocated_;
+  std::map<PoolId, SegmentSource> sources_;
 };
 
 Allocator& allocator();

@@ -27,6 +27,12 @@ const char* remedy(musaError_t error) {
     case musaErrorIllegalAddress:
     case musaErrorLaunchFailure:
       return "earlier work failed; run with MUSA_LAUNCH_BLOCKING=1 to find the call that queued it.";
+    case musaErrorStreamCaptureUnsupported:
+    case musaErrorStreamCaptureInvalidated:
+    case musaErrorCapturedEvent:
+      return "do not make the host wait for the GPU while a graph is being captured.";
+    case musaErrorStreamCaptureUnjoined:
+      return "make the capturing stream wait for the other before the capture ends.";
     default:
       return nullptr;
   }

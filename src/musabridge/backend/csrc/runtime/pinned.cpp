@@ -1,8 +1,10 @@
 // Pinned host memory, cached because pinning is slow.
+#include <ATen/core/CachingHostAllocator.h>
+
 #include <bit>
 #include <list>
 
-#include "runtime.h"
+#include "graph.h"
 
 namespace musabridge {
 namespace {
@@ -14,7 +16,7 @@ struct HeldMemory {
   c10::Storage storage;
 };
 
-class PinnedAllocator final : public c10::Allocator {
+class PinnedAllocator final : public at::HostAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     initialize();
@@ -33,7 +35,16 @@ class PinnedAllocator final : public c10::Allocator {
     held_.push_back(std::move(memory));
   }
 
-  void release_cached() {
+  // `hold` protects the memory of every queued copy.
+  bool record_event(void*, void*, c10::Stream) override { return false; }
+  at::HostStats get_stats() override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "There are no statistics of pinned memory.");
+  }
+  void reset_accumulated_stats() override { get_stats(); }
+  void reset_peak_stats() override { get_stats(); }
+
+  void empty_cache() override {
+    if (!is_initialized() || any_capture_underway()) return;
     release_finished();
     std::lock_guard lock(mutex_);
     for (const auto& [size, pointer] : std::exchange(cached_, {})) {
@@ -51,6 +62,7 @@ class PinnedAllocator final : public c10::Allocator {
   void* take(size_t size) {
     std::lock_guard lock(mutex_);
     if (auto cached = cached_.extract(size)) return cached.mapped();
+    const OutsideCapture outside;
     void* pointer;
     if (const musaError_t error = musaHostAlloc(&pointer, size, musaHostAllocPortable)) {
       TORCH_CHECK_WITH(OutOfMemoryError, error != musaErrorMemoryAllocation || !musaGetLastError(),
@@ -85,7 +97,7 @@ class PinnedAllocator final : public c10::Allocator {
 
 }  // namespace
 
-c10::Allocator* pinned_allocator() { return &PinnedAllocator::instance(); }
+at::HostAllocator* pinned_allocator() { return &PinnedAllocator::instance(); }
 
 bool is_pinned(const void* pointer) {
   musaPointerAttributes attributes;
@@ -97,9 +109,8 @@ bool is_pinned(const void* pointer) {
 }
 
 void hold_until_done(c10::Storage host_memory, c10::Stream stream) {
+  if (Graph* graph = Graph::capturing()) return graph->hold(std::move(host_memory));
   PinnedAllocator::instance().hold({record_event(stream), std::move(host_memory)});
 }
-
-void release_cached_pinned_memory() { PinnedAllocator::instance().release_cached(); }
 
 }  // namespace musabridge

@@ -1,8 +1,9 @@
 // torch's two interfaces to a device: the guard and the hooks.
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "allocator.h"
+#include "graph.h"
 
 namespace musabridge {
 namespace {
@@ -28,6 +29,16 @@ struct GuardImpl final : c10::impl::DeviceGuardImplInterface {
       (void)musaSetDevice(device.index());
   }
 
+#if MUSABRIDGE_TORCH_VERSION >= 210
+  // Every type but the quantized ones. Those that muDNN lacks are computed on the host.
+  c10::DeviceCapability getDeviceCapability(c10::Device) const override {
+    c10::DeviceCapability capability;
+    auto& types = capability.capability_data.supported_scalar_types;
+    types.has_QInt8 = types.has_QUInt8 = types.has_QInt32 = types.has_QUInt4x2 = types.has_QUInt2x4 = 0;
+    return capability;
+  }
+#endif
+
   c10::Stream getStream(c10::Device device) const override { return current_stream(device.index()); }
   c10::Stream getDefaultStream(c10::Device device) const override { return default_stream(device.index()); }
   c10::Stream getNewStream(c10::Device device, int priority) const override {
@@ -37,6 +48,7 @@ struct GuardImpl final : c10::impl::DeviceGuardImplInterface {
     return pooled_stream(high_priority ? INT_MIN : 0, device.index());
   }
   void* getStreamNativeHandle(const c10::Stream stream) const { return handle_of(stream); }
+  bool isStreamCapturing(const c10::Stream& stream) const { return is_capturing(stream); }
 
   c10::Stream exchangeStream(c10::Stream stream) const override {
     const c10::Stream previous = current_stream(stream.device_index());
@@ -150,6 +162,8 @@ void register_device() {
   c10::impl::DeviceGuardImplRegistrar(kMusa, new GuardImpl);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   c10::SetAllocator(kMusa, &allocator());
+  at::setHostAllocator(kMusa, pinned_allocator());
+  register_graphs();
 }
 
 }  // namespace musabridge

@@ -5,6 +5,10 @@
 #include <c10/core/Storage.h>
 #include <musabridge/backend.h>
 
+namespace at {
+struct HostAllocator;
+}
+
 namespace musabridge {
 
 constexpr int kMaxDevices = 64;
@@ -23,17 +27,34 @@ musaEvent_t record_event(c10::Stream stream);
 // If the event has been reached, destroys it and says so.
 bool retire_if_reached(musaEvent_t event);
 
+// Whether some graph of this backend is being captured, on any stream.
+bool any_capture_underway();
+
+// Lets this thread allocate and query events, which a capture otherwise forbids.
+class OutsideCapture {
+ public:
+  OutsideCapture();
+  ~OutsideCapture();
+
+ private:
+  bool active_;
+  musaStreamCaptureMode mode_ = musaStreamCaptureModeRelaxed;
+};
+
 at::Generator make_generator(c10::DeviceIndex device);
+// The given generator or the default one, as it is now: it keeps this state if the original is given another.
+at::Generator share_state(const std::optional<at::Generator>& generator);
 // A well-mixed seed, used by no other draw from this generator.
 uint64_t next_seed(const std::optional<at::Generator>& generator);
 
-c10::Allocator* pinned_allocator();
+at::HostAllocator* pinned_allocator();
 bool is_pinned(const void* pointer);
 // Keeps host memory alive until the stream has passed the copy that was just queued on it.
 void hold_until_done(c10::Storage host_memory, c10::Stream stream);
-void release_cached_pinned_memory();
 
 void resize_storage(const c10::Storage& storage, size_t bytes);
 void register_device();
+void register_profiler();
+void register_collective_support();
 
 }  // namespace musabridge

@@ -52,6 +52,7 @@ musaEvent_t record_event(c10::Stream stream) {
 }
 
 bool retire_if_reached(musaEvent_t event) {
+  const OutsideCapture outside;
   if (!is_ready(musaEventQuery(event))) return false;
   MUSABRIDGE_CHECK(musaEventDestroy(event));
   return true;

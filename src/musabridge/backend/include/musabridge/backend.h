@@ -31,6 +31,7 @@ c10::Stream current_stream(c10::DeviceIndex device = -1);
 c10::Stream default_stream(c10::DeviceIndex device = -1);
 c10::Stream pooled_stream(int priority, c10::DeviceIndex device = -1);
 void set_current_stream(c10::Stream stream);
+bool is_capturing(c10::Stream stream);
 
 inline musaStream_t handle_of(c10::Stream stream) { return reinterpret_cast<musaStream_t>(stream.id()); }
 
@@ -47,5 +48,7 @@ struct PhiloxState {
 const at::Generator& default_generator(c10::DeviceIndex device = -1);
 // The generator's state, after which its offset moves on by `increment`. Takes the generator's lock.
 PhiloxState advance_generator(const std::optional<at::Generator>& generator, uint64_t increment);
+// For a kernel that is being captured: device memory where it finds such a seed and offset at each replay.
+int64_t* advance_generator_at_replay(const at::Generator& generator, uint64_t increment);
 
 }  // namespace musabridge

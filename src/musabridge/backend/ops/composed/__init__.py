@@ -13,7 +13,15 @@ import torch
 from torch._ops import OpOverload
 
 from musabridge.backend import _C
-from musabridge.backend.ops.composed import elementwise, indexing, networks, random, reductions, training  # noqa: F401
+from musabridge.backend.ops.composed import (  # noqa: F401
+    elementwise,
+    indexing,
+    networks,
+    random,
+    reductions,
+    sync_batch_norm,
+    training,
+)
 from musabridge.backend.ops.composed.forms import deliver
 from musabridge.backend.ops.composed.registry import find, overload
 

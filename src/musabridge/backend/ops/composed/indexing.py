@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from musabridge.backend.ops.composed.registry import composes, require
+from musabridge.backend.ops.composed.registry import composes, require, require_values
 
 _INDEX_TYPES = (torch.int64, torch.int32)
 
@@ -136,10 +136,10 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @composes("repeat_interleave.Tensor")
 def _repeated_positions(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
-    require(repeats.dim() == 1 and repeats.dtype in _INDEX_TYPES and repeats.numel() and (repeats >= 0).all())
+    require(repeats.dim() == 1 and repeats.dtype in _INDEX_TYPES and repeats.numel())
     ends = repeats.cumsum(0)
-    total = int(ends[-1])
-    require(output_size in (None, total))
+    total = int(ends[-1]) if output_size is None else output_size
+    require_values((repeats >= 0).all() & (ends[-1] == total))
     # Each position is the number of runs that have ended by it.
     return (
         ends.new_zeros(total + 1)

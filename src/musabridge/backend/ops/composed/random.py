@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from musabridge.backend.ops.composed.elementwise import widened
-from musabridge.backend.ops.composed.registry import composes, require
+from musabridge.backend.ops.composed.registry import composes, require, require_values
 
 
 def _uniform(like: Tensor, generator: Generator | None) -> Tensor:
@@ -43,8 +43,7 @@ def _multinomial(
 ) -> Tensor:
     require(weights.is_floating_point() and weights.dim() in (1, 2) and 0 < count <= weights.size(-1))
     require(count == 1 or not replacement)
-    # This makes the host wait, but there is no assertion on the device to catch NaN logits with.
-    require((weights.isfinite() & (weights >= 0)).all() & (weights.amax(-1) > 0).all())
+    require_values((weights.isfinite() & (weights >= 0)).all() & (weights.amax(-1) > 0).all())
     # The winners of a race between exponential clocks are a sample without replacement.
     wide = widened(weights)
     return (wide / torch.empty_like(wide).exponential_(generator=generator)).topk(count).indices
@@ -55,6 +54,7 @@ def _normal(
     mean: Tensor | float, deviation: Tensor | float = 1, *, generator: Generator | None = None
 ) -> Tensor:
     tensors = [each for each in (mean, deviation) if isinstance(each, Tensor)]
-    require(all(each.is_floating_point() for each in tensors) and torch.as_tensor(deviation >= 0).all())
+    require(all(each.is_floating_point() for each in tensors))
+    require_values(torch.as_tensor(deviation >= 0).all())
     noise = tensors[0].new_empty(torch.broadcast_tensors(*tensors)[0].shape).normal_(generator=generator)
     return noise.mul_(deviation).add_(mean)

@@ -23,6 +23,19 @@ def require(condition: object) -> None:
         raise Unsupported
 
 
+def assert_on_device(condition: torch.Tensor) -> None:
+    """Without making the host wait: if it is false, an index is out of range, which fails the device."""
+    condition.new_zeros(1).index_select(0, condition.reshape(1).logical_not().long())
+
+
+def require_values(condition: torch.Tensor) -> None:
+    """The host waits for the answer, so that bad input is an ordinary error. In a graph it cannot."""
+    if not condition.is_cpu and vars(torch)["musa"].is_current_stream_capturing():
+        assert_on_device(condition)
+    else:
+        require(condition)
+
+
 def overload(name: str) -> OpOverload | None:
     """None if the installed torch lacks it."""
     packet, _, variant = name.partition(".")

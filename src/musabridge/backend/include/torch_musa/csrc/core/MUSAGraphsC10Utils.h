@@ -6,7 +6,8 @@ namespace c10::musa {
 
 enum class CaptureStatus { None, Active, Invalidated };
 
-// The backend has no graphs, so nothing is ever being captured.
-inline CaptureStatus currentStreamCaptureStatusMayInitCtx() { return CaptureStatus::None; }
+inline CaptureStatus currentStreamCaptureStatusMayInitCtx() {
+  return musabridge::is_capturing(musabridge::current_stream()) ? CaptureStatus::Active : CaptureStatus::None;
+}
 
 }  // namespace c10::musa

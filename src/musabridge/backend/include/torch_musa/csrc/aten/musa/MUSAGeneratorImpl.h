@@ -14,12 +14,18 @@ struct MUSAGeneratorImpl : c10::GeneratorImpl {
 
   // The caller holds `mutex_`. Philox gives four numbers at a time.
   std::pair<uint64_t, uint64_t> philox_engine_inputs(uint64_t increment) {
+    TORCH_CHECK(!musabridge::is_capturing(musabridge::current_stream()),
+                "A graph would repeat these random numbers.\n  Remedy: use philox_cuda_state().");
     const uint64_t offset = get_offset();
     set_offset(offset + (increment + 3) / 4 * 4);
     return {current_seed(), offset};
   }
 
   PhiloxMusaState philox_musa_state(uint64_t increment) {
+    if (musabridge::is_capturing(musabridge::current_stream())) {
+      int64_t* state = musabridge::advance_generator_at_replay(Generator(graphsafe_get_state()), increment);
+      return PhiloxMusaState(state, state + 1, 0);
+    }
     const auto [seed, offset] = philox_engine_inputs(increment);
     return PhiloxMusaState(seed, offset);
   }
