@@ -39,6 +39,7 @@ bench: $(READY)
 	$(PYTHON) benchmarks/startup.py
 	$(PYTHON) benchmarks/operators.py
 	$(PYTHON) benchmarks/cpu_kernels.py
+	$(PYTHON) benchmarks/graph_replay.py
 
 # The last commit, installed from a wheel and from a git URL into a read-only environment.
 release:

@@ -7,11 +7,11 @@ python=${PYTHON:-python3}
 status=0
 
 tests() {
-    MUSABRIDGE_EMULATE=nvidia $python -m pytest -q -n 8 --tb=short tests/{conformance,redirect,backend,emulator,ops,cli}
+    MUSABRIDGE_EMULATE=nvidia $python -m pytest -q -n 8 --tb=short tests/{conformance,redirect,backend,emulator,ops,cli,distributed,workarounds,compat}
 }
 
 benchmarks() {
-    $python benchmarks/operators.py --emulate nvidia
+    $python benchmarks/operators.py --emulate nvidia && $python benchmarks/graph_replay.py
 }
 
 extensions() {

@@ -14,6 +14,7 @@ from musabridge.selftest import supervisor
 EMULATOR = os.environ.get("MUSABRIDGE_EMULATE", "cpu")
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "musabridge"]
+TORCHRUN = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node"]
 _INHERITED = ("MUSABRIDGE_ACTIVE", "MUSABRIDGE_EMULATE", "MUSABRIDGE_EMULATOR_STRICT")
 
 cpu_emulator_only = pytest.mark.skipif(EMULATOR != "cpu", reason="needs the CPU emulator")

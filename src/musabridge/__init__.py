@@ -9,7 +9,7 @@ from typing import Any
 from musabridge import settings
 from musabridge.errors import MusabridgeError
 
-__all__ = ["MusabridgeError", "activate", "deactivate", "status"]
+__all__ = ["MusabridgeError", "activate", "add_aware_package", "deactivate", "status"]
 
 
 def activate(emulate: str | None = None, *, disable: Iterable[str] = ()) -> bool:
@@ -35,6 +35,13 @@ def status() -> dict[str, Any]:
     from musabridge import activation
 
     return activation.status()
+
+
+def add_aware_package(name: str) -> None:
+    """From now on, this package or module sees MUSA as it is, as those in MUSABRIDGE_AWARE_PACKAGES do."""
+    from musabridge.redirect import views
+
+    views.add_aware_package(name)
 
 
 def _autoload() -> None:

@@ -65,6 +65,10 @@ class Journal:
         mapping[key] = value
         self.on_undo(lambda: mapping.pop(key, None) if old is _ABSENT else mapping.update({key: old}))
 
+    def insert(self, items: list[Any], index: int, item: Any) -> None:
+        items.insert(index, item)
+        self.on_undo(lambda: item in items and items.remove(item))  # type: ignore[func-returns-value]
+
     def on_undo(self, action: Callable[[], Any]) -> None:
         self._undo.callback(action)
 
@@ -78,6 +82,8 @@ class Patch:
     apply: Callable[[Journal], None]
     # The module whose import the patch waits for.
     after: str
+    # Asked once the provider is up.
+    is_needed: Callable[[], bool] = lambda: True
 
 
 def patch(name: str, after: str = "torch") -> Callable[[Callable[[Journal], None]], Patch]:
@@ -105,7 +111,9 @@ class PatchSet:
 
     def apply(self) -> None:
         for each in self._patches:
-            if self.states[each.name] == "waiting":
+            if not each.is_needed():
+                del self.states[each.name]
+            elif self.states[each.name] == "waiting":
                 imports.when_imported(each.after, functools.partial(self._apply, each))
 
     def undo(self) -> None:

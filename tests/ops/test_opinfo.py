@@ -1,5 +1,7 @@
 """PyTorch's own OpInfo samples against the CPU: a few of the main operators' here, all in `make opinfo`."""
 
+import itertools
+
 import pytest
 import torch
 from ops import opinfo
@@ -76,6 +78,24 @@ def test_in_place_and_out_forms_agree(name):
             target = sample.input.clone()
             op.inplace_variant(target, *sample.args, **sample.kwargs)
             torch.testing.assert_close(target, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_a_graph_replays_what_it_could_capture(name):
+    from musabridge.backend import _C
+
+    op = opinfo.database()[name]
+    for sample in itertools.islice(op.sample_inputs("musa", torch.float32), 4):
+        arguments = sample.input, *sample.args
+        fallbacks = _C.fallback_counts()
+        expected = op(*arguments, **sample.kwargs)
+        if _C.fallback_counts() != fallbacks or opinfo.is_random(op, sample):
+            continue
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            actual = op(*arguments, **sample.kwargs)
+        graph.replay(), graph.replay()
+        torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
 @pytest.mark.opinfo

@@ -4,7 +4,7 @@ import torch
 
 from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
-from musabridge.redirect.forwarding import translating
+from musabridge.redirect.forwarding import musa, translating
 
 # Each with the number of arguments at which it means CUDA without saying so, or -1.
 _STATE_FUNCTIONS = {
@@ -27,6 +27,7 @@ def _autocast(journal: Journal) -> None:
 
 @patch("GradScaler")
 def _grad_scaler(journal: Journal) -> None:
+    journal.replace(torch.cuda.amp, "amp_definitely_not_available", lambda: not musa().is_available())
     journal.wrap(
         torch.amp.grad_scaler.GradScaler,
         "__init__",

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
+from musabridge import settings
 from musabridge.architectures import architecture_for, cuda_capability, cuda_version
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import as_musa, device_index, forward, musa, provide
-from musabridge.redirect.views import caller_sees_cuda
+from musabridge.redirect.views import caller_is_torch, caller_sees_cuda
 from musabridge.redirect.visible_devices import all_devices_hidden, note_devices_counted
 
 
-class _CudaDeviceProperties:
+class CudaDeviceProperties:
     """The provider's properties, with the capability on CUDA's scale."""
 
     def __init__(self, native: Any) -> None:
@@ -28,7 +29,7 @@ class _CudaDeviceProperties:
 
     def __repr__(self) -> str:
         shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
-        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+        return f"_CudaDeviceProperties({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
 @functools.cache
@@ -40,13 +41,24 @@ def _say_no_gpu() -> None:
     )
 
 
+def _is_forced() -> bool:
+    """torchada's switch, in both its forms. torch itself would then choose CUDA's code paths."""
+    is_on = settings.flag(settings.FORCE_CUDA_AVAILABLE) or vars(torch.cuda).get("_force_cuda_available")
+    return bool(is_on) and not caller_is_torch()
+
+
 def reported_cuda_version(as_cuda: bool) -> str | None:
     return "{}.{}".format(*cuda_version()) if as_cuda else None
 
 
 def _properties(device: Any, as_cuda: bool) -> Any:
     native = musa().get_device_properties(device_index(device))
-    return _CudaDeviceProperties(native) if as_cuda else native
+    return CudaDeviceProperties(native) if as_cuda else native
+
+
+def _levels() -> list[str]:
+    cards = [_properties(index, as_cuda=True) for index in range(musa().device_count())]
+    return sorted({f"{card.major}{card.minor}" for card in cards})
 
 
 @patch("cuda.availability")
@@ -59,7 +71,9 @@ def _availability(journal: Journal) -> None:
         return count
 
     provide(journal, "device_count", device_count)
-    provide(journal, "is_available", lambda: caller_sees_cuda() and device_count() > 0)
+    provide(journal, "_device_count_nvml", lambda: device_count())
+    journal.wrap(torch.cuda, "_is_compiled", lambda original: original() if caller_is_torch() else True)
+    provide(journal, "is_available", lambda: (caller_sees_cuda() or _is_forced()) and device_count() > 0)
     journal.replace(torch.backends.cuda, "is_built", lambda: True)
     # One frame further up, because the attribute's descriptor is in between.
     journal.compute(torch.version, "cuda", lambda _: reported_cuda_version(caller_sees_cuda(2)))
@@ -99,12 +113,14 @@ def _device_properties(journal: Journal) -> None:
         return properties.major, properties.minor
 
     def get_arch_list() -> list[str]:
-        if not caller_sees_cuda():
-            return list(musa().get_arch_list())
-        cards = [_properties(index, as_cuda=True) for index in range(musa().device_count())]
-        return sorted({f"sm_{card.major}{card.minor}" for card in cards})
+        return [f"sm_{level}" for level in _levels()] if caller_sees_cuda() else list(musa().get_arch_list())
 
-    forward(journal, "get_device_name", "is_bf16_supported", "is_tf32_supported")
+    forward(journal, "current_blas_handle", "get_device_name", "is_bf16_supported", "is_tf32_supported")
     provide(journal, "get_device_properties", lambda device=None: _properties(device, caller_sees_cuda()))
     provide(journal, "get_device_capability", get_device_capability)
     provide(journal, "get_arch_list", get_arch_list)
+    provide(
+        journal,
+        "get_gencode_flags",
+        lambda: " ".join(f"-gencode compute=compute_{level},code=sm_{level}" for level in _levels()),
+    )

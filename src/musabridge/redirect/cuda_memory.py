@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
-from musabridge.redirect.forwarding import device_index, forward, musa, provide
+from musabridge.redirect.forwarding import device_index, forward, musa, provide, translating
 
 _FORWARDED = (
     "change_current_allocator", "empty_cache", "get_allocator_backend", "max_memory_allocated",
@@ -13,6 +13,12 @@ _FORWARDED = (
     "memory_stats", "memory_stats_as_nested_dict", "memory_summary", "reset_accumulated_memory_stats",
     "reset_peak_memory_stats", "use_mem_pool",
 )  # fmt: skip
+
+
+def _snapshot(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    if own := getattr(musa().memory, "_snapshot", None):
+        return dict(translating(own, *args, **kwargs))
+    return {"segments": musa().memory_snapshot(), "device_traces": [[] for _ in range(musa().device_count())]}
 
 
 @patch("cuda.memory")
@@ -24,6 +30,8 @@ def _memory(journal: Journal) -> None:
             name,
             lambda own, *args, **kwargs: getattr(musa(), own.__name__)(*args, **kwargs),
         )
+
+    journal.replace(torch.cuda.memory, "_snapshot", _snapshot)
 
     fractions: dict[int, float] = {}  # torch_musa can set one, but not tell it.
 

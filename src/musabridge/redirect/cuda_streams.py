@@ -1,4 +1,4 @@
-"""`torch.cuda`'s streams, events and graphs. They are the provider's own, with CUDA's names added."""
+"""`torch.cuda`'s streams and events. They are the provider's own, with CUDA's names added."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +27,7 @@ def _streams(journal: Journal) -> None:
         lambda data_ptr, device=None: musa().ExternalStream(data_ptr, as_musa(device)),
     )
     journal.add(musa().Stream, "cuda_stream", property(lambda stream: stream.musa_stream))
+    journal.add(musa().Stream, "__cuda_stream__", lambda stream: (0, stream.musa_stream))
     journal.add(torch._C, "_cuda_getCurrentRawStream", lambda index: musa().current_stream(index).musa_stream)
 
 
@@ -35,15 +36,3 @@ def _events(journal: Journal) -> None:
     provide(journal, "Event", musa().Event)
     journal.wrap(musa().Event, "__new__", _new_event)
     journal.add(musa().Event, "cuda_event", property(lambda event: event.musa_event))
-
-
-@patch("cuda.graphs")
-def _graphs(journal: Journal) -> None:
-    forward(journal, "is_current_stream_capturing", "graph_pool_handle", "make_graphed_callables")
-    provide(journal, "CUDAGraph", musa().MUSAGraph)
-
-    class graph(musa().graph):  # type: ignore[misc]
-        def __init__(self, cuda_graph: Any, *args: Any, **kwargs: Any) -> None:
-            super().__init__(cuda_graph, *args, **kwargs)
-
-    provide(journal, "graph", graph)

@@ -38,8 +38,33 @@ def _gather(tensors: Sequence[torch.Tensor], dim: int, destination: int) -> torc
     return torch.cat([_on(tensor, destination) for tensor in tensors], dim)
 
 
+def _broadcast_out(tensor: torch.Tensor, out: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [each.copy_(tensor) for each in out]
+
+
+def _scatter_out(
+    tensor: torch.Tensor, out: Sequence[torch.Tensor], dim: int, streams: Any
+) -> list[torch.Tensor]:
+    chunks = tensor.split([each.size(dim) for each in out], dim)
+    return [each.copy_(chunk) for each, chunk in zip(out, chunks, strict=True)]
+
+
+def _gather_out(tensors: Sequence[torch.Tensor], out: torch.Tensor, dim: int) -> torch.Tensor:
+    for part, tensor in zip(out.split([each.size(dim) for each in tensors], dim), tensors, strict=True):
+        part.copy_(tensor)
+    return out
+
+
 @patch("DataParallel")
 def _data_parallel(journal: Journal) -> None:
-    for transfer in (_broadcast, _broadcast_coalesced, _scatter, _gather):
+    for transfer in (
+        _broadcast,
+        _broadcast_coalesced,
+        _broadcast_out,
+        _scatter,
+        _scatter_out,
+        _gather,
+        _gather_out,
+    ):
         journal.add(torch._C, transfer.__name__, transfer)
     journal.replace(torch.cuda.nccl, "is_available", lambda tensors: False)

@@ -1,5 +1,6 @@
 """Makes traced code take the branches that it takes when run eagerly."""
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +8,22 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
-from musabridge.redirect.cuda_devices import reported_cuda_version
+from musabridge.redirect.cuda_devices import CudaDeviceProperties, reported_cuda_version
 from musabridge.redirect.forwarding import translating
 from musabridge.redirect.views import traced_code_sees_cuda
+
+# Left in the graph, these would be answered for whoever runs it.
+_CONSTANT = """
+    cuda.is_available cuda.device_count cuda.get_arch_list cuda.get_device_capability cuda.get_device_name
+    cuda.get_device_properties cuda.is_bf16_supported backends.cudnn.is_available backends.cudnn.version
+    is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype
+""".split()
+_GUARDED = ("cuda.current_device", "cuda.is_initialized")
+_BOUND_AT_IMPORT = {
+    "_exchange_fn": "_exchange_device",
+    "_maybe_exchange_fn": "_maybe_exchange_device",
+    "_get_device_index_fn": "_get_device_index",
+}
 
 
 def _variables(name: str) -> Any:
@@ -35,13 +49,43 @@ def _build_variable(
     return original(tracer, value, source, *args, **kwargs)
 
 
+def _tensor_type(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = original(*args, **kwargs)
+    name = getattr(result, "value", None)
+    if isinstance(name, str) and traced_code_sees_cuda():
+        return _constant(name.replace("torch.musa.", "torch.cuda."))
+    return result
+
+
+def _forget_functions() -> None:
+    """Dynamo knows torch's functions by identity, and may have looked them up before they were replaced."""
+    torch._dynamo.trace_rules.get_torch_obj_rule_map.cache_clear()
+    _variables("torch").TorchInGraphFunctionVariable._get_handlers.cache_clear()
+
+
 @patch("dynamo", after="torch._dynamo")
 def _dynamo(journal: Journal) -> None:
+    _forget_functions()
+    journal.on_undo(_forget_functions)
     journal.wrap(_variables("tensor").TensorVariable, "method_attr_is_cuda", _is_cuda)
+    journal.wrap(_variables("tensor").TensorVariable, "method_type", _tensor_type)
     journal.wrap(_variables("base").VariableTracker, "build", _build_variable)
-    # Left in the graph, these would be answered for whoever runs it.
-    for query in (torch.cuda.is_available, torch.cuda.get_device_capability, torch.cuda.get_arch_list):
-        journal.set_item(_variables("torch").constant_fold_functions, query, None)
+    rules = _variables("torch")
+    for name in (*_CONSTANT, *_GUARDED):
+        query = operator.attrgetter(name)(torch)
+        journal.set_item(rules.constant_fold_functions, query, None)
+        journal.set_item(
+            torch._dynamo.trace_rules.manual_torch_name_rule_map,
+            f"torch.{name}",
+            rules.TorchInGraphFunctionVariable,
+        )
+        if name in _GUARDED:
+            journal.set_item(rules.constant_fold_functions_need_guards, query, None)
+    torch._dynamo.utils.common_constant_types.add(CudaDeviceProperties)
+    selection = getattr(_variables("ctx_manager"), "CUDADeviceVariable", None)
+    for attribute, name in _BOUND_AT_IMPORT.items():
+        if hasattr(selection, attribute):
+            journal.replace(selection, attribute, staticmethod(getattr(torch.cuda, name)))
 
 
 @patch("FakeTensor", after="torch._subclasses.fake_tensor")

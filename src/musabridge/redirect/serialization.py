@@ -32,7 +32,6 @@ def _serialization(journal: Journal) -> None:
     says_cuda = not truth_for_all()
     entry = (_PRIORITY, _tag if says_cuda else lambda storage: None, _restore)
     registry: list[Any] = torch.serialization._package_registry
-    registry.insert(sum(priority < _PRIORITY for priority, *_ in registry), entry)
-    journal.on_undo(lambda: registry.remove(entry))
+    journal.insert(registry, sum(priority < _PRIORITY for priority, *_ in registry), entry)
     if says_cuda:
         replace_on_device_class(journal, "__reduce__", _reduce)

@@ -60,6 +60,21 @@ def _is_cuda(journal: Journal) -> None:
     journal.replace(torch.TypedStorage, "is_cuda", on_gpu)
 
 
+def _is_legacy_storage(original: Callable[..., bool], kind: Any, storage: Any) -> bool:
+    if (
+        kind.__module__ == "torch.cuda"
+        and type(storage) is torch.TypedStorage
+        and storage._untyped_storage.device.type == "musa"
+    ):
+        return bool(storage.dtype == kind._dtype)
+    return original(kind, storage)
+
+
+@patch("legacy_storages")
+def _legacy_storages(journal: Journal) -> None:
+    journal.wrap(torch.storage._LegacyStorageMeta, "__instancecheck__", _is_legacy_storage)
+
+
 @patch("legacy_types")
 def _legacy_types(journal: Journal) -> None:
     for name, kind in legacy_types("torch.cuda").items():

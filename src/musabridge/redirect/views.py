@@ -5,6 +5,7 @@ the package that asks.
 """
 
 import sys
+from types import FrameType
 
 from musabridge import settings
 from musabridge.patching import Journal, patch
@@ -16,6 +17,8 @@ AWARE_PACKAGES = (
 )  # fmt: skip
 # These support MUSA, but recognise it only by finding torch_musa.
 AWARE_OF_TORCH_MUSA = ("accelerate", "transformers")
+# Parts of torch that know no other GPU: `torchrun --nproc-per-node gpu`.
+_CUDA_ONLY_MODULES = ("torch.distributed.run",)
 # Dynamo evaluates `device.type` and the like in these, on behalf of the code that it traces.
 _TRACER_MODULES = {
     f"torch._dynamo.variables.{name}"
@@ -26,7 +29,8 @@ _TRACER_MODULES = {
 class _Views(dict[str | None, bool]):
     """Whether each module sees CUDA. The native part reads this on every `device.type`."""
 
-    def __init__(self) -> None:
+    def reset(self) -> None:
+        self.clear()
         self._anyone_sees_cuda = not truth_for_all()
         self._aware = {*AWARE_PACKAGES, *settings.names(settings.AWARE_PACKAGES)}
         if "torch_musa" in sys.modules:
@@ -36,8 +40,13 @@ class _Views(dict[str | None, bool]):
         if module in _TRACER_MODULES:
             traced = _traced_module()
             return traced not in _TRACER_MODULES and self[traced]
-        is_aware = any(f"{module}.".startswith(f"{package}.") for package in self._aware)
+        is_aware = any(f"{module}.".startswith(f"{package}.") for package in (*self._aware, *_declared))
+        is_aware = is_aware and module not in _CUDA_ONLY_MODULES
         return self.setdefault(module, self._anyone_sees_cuda and not is_aware)
+
+
+_answers = _Views()
+_declared: set[str] = set()
 
 
 def _traced_module() -> str | None:
@@ -46,8 +55,12 @@ def _traced_module() -> str | None:
     return tracer.output.current_tx.f_globals.get("__name__") if tracer else "torch"
 
 
+def module_sees_cuda(name: str | None) -> bool:
+    return bool(extension().sees_cuda({"__name__": name}))
+
+
 def traced_code_sees_cuda() -> bool:
-    return bool(extension().sees_cuda({"__name__": _traced_module()}))
+    return module_sees_cuda(_traced_module())
 
 
 def truth_for_all() -> bool:
@@ -62,7 +75,22 @@ def caller_sees_cuda(depth: int = 1) -> bool:
         return False
 
 
+def caller_is_torch(*go_betweens: str) -> bool:
+    """Whether torch called, past any frames of musabridge and of modules whose names begin like these."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).startswith(("musabridge.", *go_betweens)):
+        frame = frame.f_back
+    return frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
+
+
+def add_aware_package(name: str) -> None:
+    if name not in _declared:
+        _declared.add(name)
+        _answers.clear()
+
+
 @patch("views")
 def _views(journal: Journal) -> None:
-    extension().set_views(_Views())
+    _answers.reset()
+    extension().set_views(_answers)
     journal.on_undo(lambda: extension().set_views(None))

@@ -1,0 +1,124 @@
+"""Compiles a graph to calls of ATen's kernels, through AOTAutograd and its cache. It imports Inductor."""
+
+import operator
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
+from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor.output_code import CompiledFxGraph
+from torch.fx.graph_module import _format_import_block
+from torch.package import sys_importer
+
+
+def _dimension_order(value: Any) -> list[int] | None:
+    """From the widest stride to the narrowest, if the traced value is a dense GPU tensor."""
+    if not isinstance(value, torch.Tensor) or value.device.type != "musa" or value.layout != torch.strided:
+        return None
+    sizes, strides = (
+        [each if isinstance(each, int) else each.node.hint for each in numbers]
+        for numbers in (value.shape, value.stride())
+    )
+    if value.dim() < 2 or None in (*sizes, *strides):
+        return None
+    order = sorted(range(value.dim()), key=lambda dim: -strides[dim])
+    return (
+        order if torch.empty_strided(sizes, strides, device="meta").permute(order).is_contiguous() else None
+    )
+
+
+def laid_out(tensor: torch.Tensor, order: list[int], inverse: list[int]) -> torch.Tensor:
+    permuted = tensor.permute(order)
+    return tensor if permuted.is_contiguous() else permuted.contiguous().permute(inverse)
+
+
+def _keep_traced_layouts(module: torch.fx.GraphModule) -> None:
+    """The graph's views rely on the strides that tracing predicted, and a kernel may choose others."""
+    graph = module.graph
+    for node in list(graph.nodes):
+        producer = node.args[0] if node.target is operator.getitem else node
+        op = getattr(producer, "target", None)
+        is_new = isinstance(op, torch._ops.OpOverload) and not any(
+            each.alias_info for each in op._schema.returns
+        )
+        if is_new and (order := _dimension_order(node.meta.get("val"))):
+            inverse = [order.index(dim) for dim in range(len(order))]
+            users = set(node.users)
+            with graph.inserting_after(node):
+                if order == sorted(order):
+                    fixed = graph.call_method("contiguous", (node,))
+                else:
+                    fixed = graph.call_function(laid_out, (node, order, inverse))
+            node.replace_all_uses_with(fixed, users.__contains__)
+    for child in module.children():
+        if isinstance(child, torch.fx.GraphModule):
+            _keep_traced_layouts(child)
+    module.recompile()
+
+
+class _Program:
+    """A graph as source code. A pickled GraphModule is traced again, which would freeze its factory calls."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        code = module.graph.python_code("self")
+        self.source = _format_import_block(code.globals, sys_importer) + code.src
+        attributes = {
+            str(node.target): getattr(module, node.target) for node in module.graph.find_nodes(op="get_attr")
+        }
+        self.attributes = {
+            name: _Program(value) if isinstance(value, torch.fx.GraphModule) else value
+            for name, value in attributes.items()
+        }
+
+    def load(self) -> Callable[..., Any]:
+        namespace: dict[str, Any] = {"__name__": __name__}
+        exec(compile(self.source, "<compiled graph>", "exec"), namespace)
+        owner = SimpleNamespace(
+            **{
+                name: value.load() if isinstance(value, _Program) else value
+                for name, value in self.attributes.items()
+            }
+        )
+        return namespace["forward"].__get__(owner)  # type: ignore[no-any-return]
+
+
+class _AtenGraph(CompiledFxGraph):
+    """Of Inductor's class, which is the only one that torch 2.9's cache stores."""
+
+    def __init__(self, module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> None:
+        _keep_traced_layouts(module)
+        self.aten_program = _Program(module)
+        self.current_callable = module.forward
+        self._boxed_call = True
+
+    def __call__(self, inputs: Sequence[Any]) -> Any:
+        assert self.current_callable
+        return self.current_callable(*inputs)
+
+    def prepare_for_serialization(self) -> None:
+        self.current_callable = None
+
+    def post_compile(self, *args: Any, **kwargs: Any) -> None:
+        self.current_callable = self.aten_program.load()
+
+    def __repr__(self) -> str:
+        return self.aten_program.source
+
+
+def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+    if torch._guards.TracingContext.try_get() is None:  # Not from Dynamo, so already what it would become.
+        return graph
+    compiler = SerializableAOTDispatchCompiler(_AtenGraph, _AtenGraph)
+    backend = aot_autograd(
+        fw_compiler=compiler,
+        bw_compiler=compiler,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    # The backward graph too, now: an entry is saved when both exist, and only under this setting.
+    with config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True):
+        return backend(graph, inputs)

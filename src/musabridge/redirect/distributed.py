@@ -1,0 +1,102 @@
+"""torch.distributed: `nccl` means `mccl`, and CUDA-only code goes on hearing `nccl`."""
+
+import datetime
+import re
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from musabridge.patching import Journal, patch
+from musabridge.redirect.forwarding import musa
+from musabridge.redirect.views import caller_sees_cuda
+
+_TO_MUSA = {"nccl": "mccl", "cuda": "musa"}
+_TO_CUDA = {new: old for old, new in _TO_MUSA.items()}
+# The NCCL that goes with the declared CUDA toolkit.
+_NCCL_VERSION = (2, 21, 5)
+
+
+def _respelt(backend: str, words: dict[str, str]) -> str:
+    """Also in the form `cpu:gloo,cuda:nccl`."""
+    return re.sub(r"\w+", lambda word: words.get(word[0], word[0]), backend)
+
+
+def _new_backend(original: Callable[..., str], cls: type, name: str) -> str:
+    """Every function that takes a backend's name passes it through this constructor."""
+    backend = original(cls, name)
+    return backend if caller_sees_cuda(2) else _respelt(backend, _TO_MUSA)
+
+
+def _as_seen(original: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+    backend = original(*args, **kwargs)
+    return _respelt(backend, _TO_CUDA) if caller_sees_cuda(2) else backend
+
+
+def _has_mccl() -> bool:
+    return "mccl" in dist.Backend.backend_list
+
+
+def _is_nccl_available(original: Callable[[], bool]) -> bool:
+    return _has_mccl() if caller_sees_cuda(2) else original()
+
+
+def _is_backend_available(original: Callable[[str], bool], backend: str) -> bool:
+    return original(_respelt(backend.lower(), _TO_MUSA) if caller_sees_cuda(2) else backend)
+
+
+class _NcclOptions:
+    """They tune NCCL's streams and kernels, and change no result."""
+
+    def __init__(self, is_high_priority_stream: bool = False) -> None:
+        self.is_high_priority_stream = is_high_priority_stream
+        self.config = SimpleNamespace()
+        self._timeout = datetime.timedelta(minutes=10)
+
+
+class _ProcessGroupNCCL:
+    Options = _NcclOptions
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("MUSA has no ProcessGroupNCCL to construct; use new_group(backend='nccl').")
+
+
+@patch("distributed")
+def _distributed(journal: Journal) -> None:
+    if not dist.is_available():
+        return
+    journal.wrap(dist.Backend, "__new__", _new_backend)
+    wrappers: dict[str, Callable[..., Any]] = {
+        "get_backend": _as_seen,
+        "get_backend_config": _as_seen,
+        "get_default_backend_for_device": _as_seen,
+        "is_backend_available": _is_backend_available,
+        "is_nccl_available": _is_nccl_available,
+    }
+    for name, wrapper in wrappers.items():
+        journal.wrap(dist.distributed_c10d, name, wrapper)
+        journal.replace(dist, name, getattr(dist.distributed_c10d, name))
+    journal.add(dist, "ProcessGroupNCCL", getattr(dist, "ProcessGroupMCCL", _ProcessGroupNCCL))
+    journal.replace(
+        torch.cuda.nccl, "version", lambda: _NCCL_VERSION if caller_sees_cuda() else musa().mccl.version()
+    )
+
+
+def _new_mesh(original: Callable[..., None], mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+    original(mesh, _TO_MUSA.get(device_type, device_type), *args, **kwargs)
+
+
+def _mesh_device_type(mesh: Any) -> str:
+    own = str(mesh._device_type)
+    return _TO_CUDA.get(own, own) if caller_sees_cuda() else own
+
+
+@patch("DeviceMesh", after="torch.distributed.device_mesh")
+def _device_mesh(journal: Journal) -> None:
+    if not dist.is_available():
+        return
+    journal.wrap(dist.device_mesh.DeviceMesh, "__init__", _new_mesh)
+    if isinstance(vars(dist.device_mesh.DeviceMesh).get("device_type"), property):
+        journal.replace(dist.device_mesh.DeviceMesh, "device_type", property(_mesh_device_type))

@@ -1,0 +1,83 @@
+"""torch.compile's default backend."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from musabridge.patching import Journal, patch
+
+
+def _has_triton() -> bool:
+    """Whether Inductor can generate kernels for `musa`, as it can where torch_musa has set that up."""
+    from torch._inductor.codegen import common
+
+    common.init_backend_registration()
+    return bool(common.get_scheduling_for_device("musa") and importlib.util.find_spec("triton"))
+
+
+def _uses_musa(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    traced = [node.meta.get("example_value", node.meta.get("val")) for node in graph.graph.nodes]
+    values = torch.utils._pytree.tree_leaves([inputs, traced])
+    return any(isinstance(each, torch.Tensor) and each.device.type == "musa" for each in values)
+
+
+@functools.cache
+def _say_no_triton() -> None:
+    print(
+        "musabridge: this device has no Triton, so torch.compile runs ATen's kernels without fusing them",
+        file=sys.stderr,
+    )
+
+
+def _compile(
+    original: Callable[..., Any], model_: Any, example_inputs_: Sequence[Any], *args: Any, **kwargs: Any
+) -> Any:
+    if (
+        not isinstance(model_, torch.fx.GraphModule)
+        or not _uses_musa(model_, example_inputs_)
+        or _has_triton()
+    ):
+        return original(model_, example_inputs_, *args, **kwargs)
+    if torch._inductor.virtualized.V.aot_compilation is True:
+        raise NotImplementedError(
+            "AOTInductor needs Triton, which this device lacks; use torch.export or torch.compile."
+        )
+    from musabridge.redirect import aten_compiler
+
+    _say_no_triton()
+    return aten_compiler.compile_graph(model_, example_inputs_)
+
+
+@patch("inductor", after="torch._inductor.compile_fx")
+def _inductor(journal: Journal) -> None:
+    journal.wrap(sys.modules["torch._inductor.compile_fx"], "compile_fx", _compile)
+
+
+def _after_cache_hit(original: Callable[..., Any], graph: Any, cache_info: Any, constants: Any) -> Any:
+    """torch 2.9 takes every cached graph for one of Inductor's."""
+    return (graph, cache_info) if hasattr(graph, "aten_program") else original(graph, cache_info, constants)
+
+
+def _no_cuda() -> int:
+    raise RuntimeError("CUDA is not available")
+
+
+def _get_system(original: Callable[[], Any]) -> Any:
+    """It takes any GPU that is not CUDA's for AMD's, even when it compiles for the CPU."""
+    journal = Journal()
+    journal.replace(torch.cuda, "current_device", _no_cuda)
+    try:
+        return original()
+    finally:
+        journal.undo()
+
+
+@patch("inductor.cache", after="torch._inductor.codecache")
+def _cache(journal: Journal) -> None:
+    codecache = sys.modules["torch._inductor.codecache"]
+    journal.wrap(codecache.FxGraphCache, "cache_hit_post_compile", _after_cache_hit)
+    journal.wrap(codecache.CacheBase, "get_system", _get_system)

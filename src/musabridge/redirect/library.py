@@ -1,0 +1,97 @@
+"""`torch.library`: a kernel for the key or device `cuda` serves `musa` tensors.
+
+Where a package has kernels for both, its MUSA kernel wins, whichever it registers first.
+"""
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from musabridge.patching import Journal, patch
+from musabridge.redirect.forwarding import translating
+from musabridge.redirect.views import caller_is_torch
+
+_CUDA_KEY = re.compile(r"(Autograd|Autocast|Sparse|SparseCsr|Quantized|NestedTensor|)CUDA")
+# Modules that register on behalf of their callers.
+_GO_BETWEENS = ("torch.library", "torch._ops", "contextlib")
+
+
+def _caller_is_torch() -> bool:
+    """torch's own Python kernels for CUDA are written for NVIDIA's cards, and stay where they are."""
+    return caller_is_torch(*_GO_BETWEENS)
+
+
+def _musa_key(key: Any) -> Any:
+    """Takes a key or its name, and gives the same kind of thing."""
+    found = _CUDA_KEY.fullmatch(key.name if isinstance(key, torch.DispatchKey) else str(key))
+    if not found or _caller_is_torch():
+        return key
+    name = f"{found[1]}PrivateUse1"
+    return name if isinstance(key, str) else torch._C._parse_dispatch_key(name)
+
+
+def _open_library(original: Callable[..., Any], kind: str, namespace: str, key: str, *place: Any) -> Any:
+    return original(kind, namespace, _musa_key(key), *place)
+
+
+def _fallback(
+    original: Callable[..., Any], self: Any, fn: Any, dispatch_key: str = "", **options: Any
+) -> Any:
+    return original(self, fn, _musa_key(dispatch_key or self.dispatch_key), **options)
+
+
+def _by_key(original: Callable[..., Any], op: Any, dispatch_key: Any) -> Any:
+    return original(op, _musa_key(dispatch_key))
+
+
+@patch("library")
+def _library(journal: Journal) -> None:
+    # Entries of torch.library._impls that a kernel for CUDA holds.
+    borrowed: set[str] = set()
+
+    def impl(
+        original: Callable[..., Any], self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
+    ) -> Any:
+        given = dispatch_key or self.dispatch_key
+        key = _musa_key(given)
+        name = op_name if isinstance(op_name, str) else getattr(op_name, "_name", "")
+        entry = f"{self.ns}/{name.rpartition('::')[2]}/{key}"
+        is_taken = entry in torch.library._impls
+        if key != given:
+            if is_taken and entry not in borrowed:
+                return None
+            borrowed.add(entry)
+        elif entry in borrowed:
+            borrowed.remove(entry)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return original(self, op_name, fn, key, **{**options, "allow_override": True})
+        return original(self, op_name, fn, key, **options)
+
+    journal.wrap(torch._C, "_dispatch_library", _open_library)
+    journal.wrap(torch.library.Library, "impl", impl)
+    journal.wrap(torch.library.Library, "fallback", _fallback)
+    journal.wrap(torch.library, "get_kernel", _by_key)
+    journal.wrap(torch._C, "_dispatch_has_kernel_for_dispatch_key", _by_key)
+    journal.wrap(torch.library, "register_autocast", translating)
+
+
+def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, fn: Any = None) -> Any:
+    if device_types is None or caller_is_torch("torch.library", "torch._library."):
+        return original(op, device_types, fn)
+    types = [device_types] if isinstance(device_types, str) else list(device_types)
+    if "musa" in types:
+        op._has_musa_kernel = True
+    elif "cuda" in types and not getattr(op, "_has_musa_kernel", False):
+        types.append("musa")
+    return original(op, types, fn)
+
+
+@patch("custom_op")
+def _custom_op(journal: Journal) -> None:
+    journal.wrap(torch.library.CustomOpDef, "register_kernel", _register_kernel)
+    journal.wrap(torch.library.CustomOpDef, "set_kernel_enabled", translating)
+    journal.wrap(torch.library.CustomOpDef, "register_autocast", translating)

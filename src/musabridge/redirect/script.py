@@ -1,0 +1,82 @@
+"""TorchScript: `is_cuda`, a device's name and comparisons of devices answer as they do in eager code.
+
+The interpreter and its optimiser answer these themselves, so the graphs are rewritten, with operators that
+mean the same on an NVIDIA machine.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from musabridge.patching import Journal, patch
+from musabridge.redirect.views import module_sees_cuda
+
+_KINDS = ("prim::is_cuda", "prim::type", "aten::str", "aten::eq", "aten::ne")
+
+
+def _replacement(graph: Any, node: Any, sees_cuda: bool) -> Any:
+    """A value to use in place of the node's, inserted before it; or None."""
+
+    def named(device: Any, operator: str, old: str = "musa", new: str = "cuda") -> Any:
+        words = map(graph.insertConstant, (old, new))
+        return graph.insert("aten::replace", [graph.insert(operator, [device]), *words])
+
+    kind, inputs = node.kind(), list(node.inputs())
+    if kind == "prim::is_cuda":
+        name = named(graph.insert("prim::device", inputs), "prim::type")
+        return graph.insert("aten::eq", [name, graph.insertConstant("cuda")])
+    if any(each.type().kind() != "DeviceObjType" for each in inputs):
+        return None
+    if kind in ("aten::eq", "aten::ne"):
+        return graph.insert(kind, [named(each, "aten::str") for each in inputs])
+    return named(inputs[0], kind) if sees_cuda else named(inputs[0], kind, "cuda", "musa")
+
+
+def _rewrite(unit: Any, done: set[str]) -> None:
+    for function in unit.get_functions():
+        if function.qualified_name in done:
+            continue
+        done.add(function.qualified_name)
+        graph = function.graph
+        sees_cuda = module_sees_cuda(function.qualified_name.removeprefix("__torch__."))
+        for node in [node for kind in _KINDS for node in graph.findAllNodes(kind)]:
+            with graph.insert_point_guard(node):
+                value = _replacement(graph, node, sees_cuda)
+            if value is not None:
+                node.output().replaceAllUsesWith(value)
+                node.destroy()
+
+
+def _in_own_unit(original: Callable[..., Any], unit: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(unit, *args, **kwargs)
+    _rewrite(unit, set())
+    return result
+
+
+@patch("TorchScript")
+def _script(journal: Journal) -> None:
+    done: set[str] = set()
+    depth = 0
+
+    def in_shared_unit(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Compilations nest, and until the outermost ends some graphs are half made."""
+        nonlocal depth
+        depth += 1
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            depth -= 1
+        if depth == 0:
+            _rewrite(torch.jit._state._python_cu, done)
+        return result
+
+    for name in ("_jit_script_compile", "_jit_script_class_compile", "_jit_script_compile_overload"):
+        journal.wrap(torch._C, name, in_shared_unit)
+    for name in ("create_script_module", "compile_unbound_method"):
+        journal.wrap(torch.jit._recursive, name, in_shared_unit)
+    journal.wrap(torch._C.ScriptModule, "_define", in_shared_unit)
+    for name in ("import_ir_module", "import_ir_module_from_buffer"):
+        journal.wrap(torch._C, name, _in_own_unit)
+    for name in ("__init__", "define"):
+        journal.wrap(torch._C.CompilationUnit, name, _in_own_unit)

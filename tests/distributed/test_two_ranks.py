@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+from support import EMULATOR, TORCHRUN, cli
+
+CHECKS = ["reductions", "movements", "point_to_point", "spellings", "ddp", "mesh", "fsdp2"]
+
+
+def torchrun(*checks, processes=2, **options):
+    program = Path(__file__).with_name("two_ranks.py")
+    return cli("run", "--emulate", EMULATOR, "--strict", *TORCHRUN, processes, program, *checks, **options)
+
+
+@pytest.fixture(scope="module")
+def launch(tmp_path_factory):
+    # The CPU emulator has two devices.
+    processes = "gpu" if EMULATOR == "cpu" else 2
+    return torchrun(*CHECKS, processes=processes, status=None, FOLDER=tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_on_both_ranks(launch, check):
+    assert {f"{check} 0", f"{check} 1"} <= set(launch.stdout.splitlines()), launch.stderr
+    assert launch.returncode == 0, launch.stderr
+
+
+def test_a_rank_that_dies_does_not_hang_the_other():
+    assert torchrun("death").stdout == "noticed\nnoticed\n"

@@ -1,0 +1,162 @@
+"""A plain CUDA program for torchrun. It runs the checks that its arguments name."""
+
+import copy
+import datetime
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed import ReduceOp
+
+RANK = int(os.environ["RANK"])
+
+
+def gpu(values, dtype=None):
+    return torch.tensor(values, dtype=dtype, device="cuda")
+
+
+def reductions():
+    premultiplied = dist._make_nccl_premul_sum(0.5)
+    for op, expected in (ReduceOp.SUM, 7), (ReduceOp.AVG, 3.5), (ReduceOp.MAX, 4), (premultiplied, 3.5):
+        for dtype in torch.float32, torch.bfloat16:
+            x = gpu([[3 + RANK] * 2] * 3, dtype).t()
+            assert dist.all_reduce(x, op, async_op=True).wait(datetime.timedelta(seconds=60))
+            assert x.tolist() == [[expected] * 3] * 2, op
+    flags = gpu([True, bool(RANK), False])
+    dist.all_reduce(flags)
+    assert flags.view(torch.uint8).tolist() == [1, 1, 0]
+    x = gpu([1 + RANK])
+    dist.reduce(x, dst=1)
+    assert x.item() == [1, 3][RANK]
+    dist.reduce_scatter_tensor(x, gpu([1, 10]) + RANK)
+    assert x.item() == [3, 21][RANK]
+    dist.reduce_scatter(x, [gpu([1]), gpu([5 + RANK])], ReduceOp.PRODUCT)
+    assert x.item() == [1, 30][RANK]
+    assert dist.all_reduce(x, async_op=True).get_future().wait()[0].item() == 31
+
+
+def movements():
+    x = gpu([RANK + 1.0]).to(torch.float8_e4m3fn)
+    dist.broadcast(x, 1)
+    assert x.float().item() == 2
+    uneven = [gpu([0]), gpu([0, 0])]
+    dist.all_gather(uneven, gpu([RANK + 1] * (RANK + 1)))
+    assert [each.tolist() for each in uneven] == [[1], [2, 2]]
+    stacked = gpu([[0, 0], [0, 0]])
+    dist.all_gather_into_tensor(stacked, gpu([RANK, 7]))
+    assert stacked.tolist() == [[0, 7], [1, 7]]
+    parts = [gpu(0), gpu(0)] if RANK else None
+    dist.gather(gpu(RANK + 5), parts, dst=1)
+    x = gpu(0)
+    dist.scatter(x, parts and parts[::-1], src=1)
+    assert x.item() == 6 - RANK
+    rows = gpu([0] * [2, 4][RANK])
+    dist.all_to_all_single(rows, gpu([1, 2, 3]) + 10 * RANK, [RANK + 1] * 2, [1, 2])
+    assert rows.tolist() == [[1, 11], [2, 3, 12, 13]][RANK]
+    parts = [gpu([0]), gpu([0])]
+    dist.all_to_all(parts, [gpu([RANK]), gpu([RANK + 10])])
+    assert torch.cat(parts).tolist() == [[0, 1], [10, 11]][RANK]
+    objects = [None, None]
+    dist.all_gather_object(objects, {"rank": RANK})
+    assert objects == [{"rank": 0}, {"rank": 1}]
+    dist.barrier(device_ids=[torch.cuda.current_device()])
+
+
+def point_to_point():
+    received = gpu([0.0])
+    both = [dist.P2POp(dist.irecv, received, 1 - RANK), dist.P2POp(dist.isend, gpu([RANK + 1.0]), 1 - RANK)]
+    for work in dist.batch_isend_irecv(both):
+        work.wait()
+    assert received.item() == 2 - RANK
+    if RANK:
+        dist.send(gpu([9.0]), 0)
+    else:
+        assert dist.recv(received) == 1 and received.item() == 9
+
+
+def spellings():
+    assert dist.get_backend() == dist.Backend.NCCL == dist.get_default_backend_for_device("cuda")
+    assert (
+        dist.is_nccl_available() and dist.is_backend_available("nccl") and torch.cuda.nccl.version() > (2, 10)
+    )
+    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+    for backend in "NCCL", dist.Backend.NCCL, "cuda:nccl", "cpu:gloo,cuda:nccl", "gloo", None:
+        group = dist.new_group(backend=backend, pg_options=options if backend == "NCCL" else None)
+        x = gpu([1])
+        dist.all_reduce(x, group=group)
+        dist.barrier(group)
+        assert x.item() == 2 and dist.get_backend(group) == (backend or "nccl").lower()
+
+
+def model_and_reference():
+    """A model, this rank's half of a batch, and the gradients of the whole batch."""
+    torch.manual_seed(0)
+    model, batch = (
+        nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 3)),
+        torch.randn(8, 4),
+    )
+    whole = copy.deepcopy(model)
+    whole(batch).square().mean().backward()
+    return nn.SyncBatchNorm.convert_sync_batchnorm(model).cuda(), batch.chunk(2)[RANK].cuda(), whole
+
+
+def ddp():
+    model, half, whole = model_and_reference()
+    parallel = nn.parallel.DistributedDataParallel(model, device_ids=[torch.cuda.current_device()])
+    parallel(half).square().mean().backward()
+    torch.testing.assert_close(
+        [p.grad.cpu() for p in model.parameters()], [p.grad for p in whole.parameters()]
+    )
+    torch.testing.assert_close(model[1].running_var.cpu(), whole[1].running_var)
+    parallel(half).square().mean().backward()  # The second pass rebuilds the buckets.
+
+
+def mesh():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    grid = init_device_mesh("cuda", (1, 2), mesh_dim_names=("data", "model"))
+    x = torch.arange(16.0).view(4, 4)
+    left, right = (distribute_tensor(x, grid["model"], [Shard(dim)]) for dim in (1, 0))
+    assert left.to_local().is_cuda and torch.equal((left @ right).full_tensor().cpu(), x @ x)
+
+
+def fsdp2():
+    import torch.distributed.checkpoint as checkpoint
+    from torch.distributed.fsdp import fully_shard
+
+    model, half, whole = model_and_reference()
+    for part in model[0], model[3], model:
+        fully_shard(part)
+    model(half).square().mean().backward()
+    for each in model, whole:
+        torch.optim.SGD(each.parameters(), lr=0.1).step()
+    checkpoint.save(model.state_dict(), checkpoint_id=os.environ["FOLDER"])
+    nn.init.zeros_(model[0].weight)
+    checkpoint.load(model.state_dict(), checkpoint_id=os.environ["FOLDER"])
+    torch.testing.assert_close([p.full_tensor().cpu() for p in model.parameters()], [*whole.parameters()])
+
+
+def death():
+    dist.barrier()
+    if RANK:
+        os._exit(0)
+    for wait in lambda: dist.recv(gpu([1]), 1), lambda: dist.all_reduce(gpu([1])):
+        try:
+            wait()
+        except RuntimeError:
+            print("noticed", flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl", device_id=device)
+    for name in sys.argv[1:]:
+        globals()[name]()
+        print(f"{name} {RANK}\n", end="", flush=True)
+    dist.barrier()
+    dist.destroy_process_group()

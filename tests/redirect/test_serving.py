@@ -1,0 +1,76 @@
+"""Triton's and flash attention's imports, on stand-ins for those packages."""
+
+import importlib.util
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("musa")
+
+FLASH_ATTENTION = """
+def flash_attn_varlen_func(q):
+    return q
+def flash_attn_with_kvcache(q, only_qv=False):
+    return only_qv
+def flash_attn_func(q, k, v, causal=False, window_size=None, return_softmax_lse=False):
+    return (q, causal, window_size), return_softmax_lse
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def is_ours(name):
+        return name.partition(".")[0] in ("triton", "sgl_kernel", "flash_attn_interface")
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        monkeypatch.syspath_prepend(tmp_path)
+
+    for name in [*filter(is_ours, sys.modules)]:
+        monkeypatch.delitem(sys.modules, name)
+    yield write
+    for name in [*filter(is_ours, sys.modules)]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize("has_sgl_kernel", [True, False])
+def test_sglang_gets_the_musa_flash_attention(install, has_sgl_kernel):
+    nvidias = {"sgl_kernel/__init__.py": "", "sgl_kernel/flash_attn.py": "raise ImportError('no FA3')"}
+    install({"flash_attn_interface.py": FLASH_ATTENTION, **(nvidias if has_sgl_kernel else {})})
+    from sgl_kernel.flash_attn import _flash_attn_forward, flash_attn_varlen_func, flash_attn_with_kvcache
+
+    assert flash_attn_varlen_func(1, only_qv=False) == 1 and flash_attn_with_kvcache(1, only_qv=True) is True
+    with pytest.raises(NotImplementedError, match="only_qv"):
+        flash_attn_varlen_func(1, only_qv=True)
+    assert _flash_attn_forward(1, 2, 3, causal=True, window_size_left=4) == (
+        (1, True, (4, -1)),
+        True,
+        None,
+        None,
+    )
+
+
+def test_without_a_provider_the_error_names_it():
+    assert importlib.util.find_spec("flash_attn_interface") is importlib.util.find_spec("sgl_kernel") is None
+    with pytest.raises(ImportError, match="mate"):
+        import flash_attn_interface  # noqa: F401
+
+
+@pytest.mark.skipif(importlib.util.find_spec("triton") is not None, reason="the real Triton is installed")
+@pytest.mark.parametrize("extra", ["", "from . import musa"])
+def test_tritons_cuda_extras(install, extra):
+    install(
+        {
+            "triton/__init__.py": "",
+            "triton/language/__init__.py": "from . import extra",
+            "triton/language/extra/__init__.py": extra,
+            "triton/language/extra/musa.py": "libdevice = 'for MUSA'",
+        }
+    )
+    import triton.language as tl
+    from triton.language.extra.cuda import gdc_wait
+
+    assert tl.extra.cuda.gdc_launch_dependents() is None and gdc_wait.__triton_builtin__
+    assert getattr(tl.extra.cuda, "libdevice", None) == ("for MUSA" if extra else None)

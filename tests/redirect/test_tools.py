@@ -1,0 +1,101 @@
+"""The profiler, torch.accelerator, backend flags, ctypes and NVML."""
+
+import ctypes
+import ctypes.util
+import subprocess
+
+import pytest
+import torch
+from support import cpu_emulator_only, occupy_stream, run
+from torch.profiler import ProfilerActivity, profile
+
+pytestmark = pytest.mark.usefixtures("musa")
+
+
+@pytest.mark.parametrize(
+    "activities", [[ProfilerActivity.CPU, ProfilerActivity.CUDA], [ProfilerActivity.CUDA], None]
+)
+def test_the_profiler_sees_time_and_memory_on_the_gpu(activities):
+    x = torch.ones(256, 256, device="cuda")
+    with profile(activities=activities, profile_memory=True) as session:
+        with torch.profiler.record_function("wait"):
+            occupy_stream(0.05)
+        y = x @ x
+    events = {event.key: event for event in session.key_averages()}
+    assert events["wait"].device_time_total > 40_000 and events["aten::mm"].device_memory_usage == y.nbytes
+    assert "aten::mm" in session.key_averages().table(sort_by="cuda_time_total")
+    assert ProfilerActivity.CUDA in torch.profiler.supported_activities()
+
+
+def test_accelerator():
+    accelerator = torch.accelerator
+    x = torch.ones(1 << 18, device=accelerator.current_accelerator())
+    assert x.is_cuda and accelerator.current_accelerator().type == "cuda"
+    assert accelerator.memory_allocated("cuda:0") == torch.cuda.memory_allocated() >= x.nbytes
+    with torch.Stream("cuda") as stream:
+        assert accelerator.current_stream() == stream and torch.cuda.current_stream().cuda_stream != 0
+        occupy_stream(0.05)
+    accelerator.synchronize("cuda")
+    assert stream.query()
+    for name in ("empty_cache", "empty_host_cache", "reset_peak_memory_stats"):
+        getattr(accelerator, name, accelerator.empty_cache)()
+    assert accelerator.max_memory_allocated() == accelerator.memory_allocated()
+
+
+def test_cudnn_flags():
+    assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version() >= 8000
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
+        assert torch.backends.cudnn.benchmark
+        assert torch.nn.LSTM(2, 3).cuda()(torch.ones(1, 2).cuda())[0].shape == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "name", ["libcudart.so", "libcudart.so.12", "/x/libcudart-9335f6a2.so.12", "libmusart.so"]
+)
+def test_ctypes_reaches_the_runtime_that_torch_uses(name):
+    x = torch.ones(4, dtype=torch.uint8, device="cuda")
+    runtime = ctypes.CDLL(name)
+    assert runtime.cudaMemset(ctypes.c_void_p(x.data_ptr()), 7, ctypes.c_size_t(3)) == 0
+    assert x.tolist() == [7, 7, 7, 1] and type(runtime) is ctypes.CDLL
+
+
+def test_ctypes_refuses_what_would_be_wrong():
+    runtime = ctypes.cdll.LoadLibrary(ctypes.util.find_library("cudart"))
+    with pytest.raises(AttributeError, match="lays its result out differently"):
+        runtime.cudaGetDeviceProperties_v2  # noqa: B018
+    assert not hasattr(runtime, "cudaNoSuchCall") and not hasattr(ctypes.CDLL("libc.so.6"), "cudaMalloc")
+    with pytest.raises(OSError, match=r"means libmccl\.so"):
+        ctypes.CDLL("libnccl.so.2")
+
+
+def test_ctypes_finds_the_sdks_other_libraries(tmp_path):
+    for name in ("include/musa_runtime_api.h", "lib/libmusart.so"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    source = "int mcclGetVersion() { return 1; } int mublasCreate() { return 2; }"
+    for library in ("mccl", "mublas"):
+        command = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / f"lib/lib{library}.so"]
+        subprocess.run(command, input=source, text=True, check=True)
+    code = """
+        import ctypes, torch
+        print(ctypes.CDLL("libnccl.so.2").ncclGetVersion(), ctypes.CDLL("libcublas.so").cublasCreate_v2())
+    """
+    assert run(code, MUSA_HOME=tmp_path).stdout == "1 2\n"
+
+
+@cpu_emulator_only
+def test_nvml_counts_cards_for_cuda_code_alone():
+    code = """
+        import pynvml
+        pynvml.nvmlInit()
+        card = pynvml.nvmlDeviceGetHandleByIndex(1)
+        has_memory = pynvml.nvmlDeviceGetMemoryInfo(card).free > 0
+        print(pynvml.nvmlDeviceGetCount(), pynvml.nvmlDeviceGetName(card), has_memory)
+        calls = {"nvmlInit()": "vllm_omni", "nvmlDeviceGetHandleByIndex(0)": "x", "nvmlX()": "x"}
+        for call, caller in calls.items():
+            try:
+                eval(call, {**vars(pynvml), "nvmlX": pynvml.nvmlX, "__name__": caller})
+            except pynvml.NVMLError as error:
+                print(error.value)
+    """
+    assert run(code, CUDA_VISIBLE_DEVICES=1).stdout == "2 Emulated MUSA GPU 1 (CPU) True\n12\n4\n3\n"
