@@ -57,14 +57,16 @@ def diagnose(emulate: str | None) -> dict[str, Any]:
         for check in (compiler.find_compiler, compiler.check_python_headers, cache.check_writable):
             attempt(check)
     devices = attempt(lambda: _devices(provider)) if provider and built else None
+    torch_musa = _version("torch_musa") or ("unknown version" if has_torch_musa() else None)
     return {
         "python": platform.python_version(),
         "torch": torch_version or _version("torch"),
-        "torch_musa": _version("torch_musa") or ("unknown version" if has_torch_musa() else None),
+        "torch_musa": torch_musa,
         "sdk": sdk and str(sdk.root),
         "compiler": _compiler_version(),
         "cache": {"path": str(cache.cache_root()), "built": built},
         "provider": provider and str(provider),
+        "workarounds": _workarounds(torch_musa) if parts else None,
         "devices": devices,
         "problems": problems,
     }
@@ -90,6 +92,12 @@ def _parts(provider: Provider) -> list[native.Part]:
             return activation.native_parts(provider)
     except (ImportError, OSError) as error:
         raise MusabridgeError(f"torch does not import: {error}", "Reinstall torch.") from None
+
+
+def _workarounds(torch_musa: str | None) -> list[str]:
+    from musabridge import workarounds
+
+    return [name for name in workarounds.in_force(torch_musa) if name not in settings.names(settings.DISABLE)]
 
 
 def _devices(provider: Provider) -> Any:

@@ -19,7 +19,6 @@ PART = native.Part("isfinite", [native.torch_library(_LIBRARY, [[_SOURCE]])], in
 
 @patch("isfinite")
 def _isfinite(journal: Journal) -> None:
-
     library = ctypes.CDLL(str(native.location(PART) / "lib" / _LIBRARY))
     library.musabridge_install_isfinite()
     journal.on_undo(library.musabridge_remove_isfinite)
