@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from musabridge import imports, native, settings
+from musabridge import imports, native, settings, stand_ins
 from musabridge.errors import MusabridgeError
 from musabridge.patching import Journal, PatchSet, patch
 from musabridge.provider import AUTO, Provider, check_torch_version, choose_provider
@@ -34,10 +34,18 @@ def activate(emulate: str | None, disable: Iterable[str]) -> bool:
             return False
         check_torch_version(torch.__version__)
 
+        stand_ins.check_no_other_layer()
+
         from musabridge import extensions, redirect, workarounds
 
         patches = PatchSet(
-            [*redirect.PATCHES, *workarounds.PATCHES, *extensions.patches(provider), _child_processes],
+            [
+                *redirect.PATCHES,
+                *workarounds.PATCHES,
+                *extensions.patches(provider),
+                *stand_ins.PATCHES,
+                _child_processes,
+            ],
             disabled=[*disable, *settings.names(settings.DISABLE)],
         )
         if _provider is None:

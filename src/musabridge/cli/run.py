@@ -20,7 +20,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from musabridge import settings
+from musabridge import settings, stand_ins
 from musabridge.errors import MusabridgeError
 from musabridge.provider import AUTO, EMULATORS, check_installed_torch, choose_provider, has_torch_musa
 
@@ -70,6 +70,7 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
     return {
         **{variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)},
         **settings.activating((provider and provider.emulator) or AUTO),
+        **stand_ins.environment(),
         **(extensions.environment(provider) if provider else {}),
     }
 

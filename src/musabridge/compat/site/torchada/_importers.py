@@ -1,0 +1,37 @@
+"""Gives every package that imports torchada the MUSA-aware view."""
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import FrameType
+
+import musabridge
+from torchada._platform import is_musa_platform
+
+_MACHINERY = ("torchada", "importlib", "_frozen_importlib", "_frozen_importlib_external")
+
+
+def _note_importer() -> None:
+    frame: FrameType | None = sys._getframe()
+    while frame and (package := str(frame.f_globals.get("__name__")).partition(".")[0]) in _MACHINERY:
+        frame = frame.f_back
+    if frame and is_musa_platform():
+        musabridge.add_aware_package(package)
+
+
+class _WatchedSpec(ModuleSpec):
+    """A module's code runs once, but every import of it asks whether that has finished."""
+
+    @property
+    def _initializing(self) -> bool:
+        _note_importer()
+        return bool(vars(self).get("_initializing"))
+
+    @_initializing.setter
+    def _initializing(self, value: bool) -> None:
+        vars(self)["_initializing"] = value
+
+
+def watch(module: str) -> None:
+    """Each module that others import calls this."""
+    sys.modules[module].__spec__.__class__ = _WatchedSpec  # type: ignore[assignment]
+    _note_importer()

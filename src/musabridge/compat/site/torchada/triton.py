@@ -1,0 +1,3 @@
+from torchada import OUT_OF_SCOPE
+
+raise ImportError(OUT_OF_SCOPE, name=__name__)
