@@ -123,6 +123,56 @@ def peer_copy() -> None:
         expect((copy + 1).cpu().eq(value + 1).all(), "a copy between GPUs had not landed when it was used")
 
 
+def _captured(work: Callable[[], Any]) -> tuple[Any, Any]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, work()
+
+
+def captured_libraries() -> None:
+    x = torch.randn(2, 4, 16, 16, device="musa").half()
+
+    def work() -> tuple[torch.Tensor, ...]:
+        attention = F.scaled_dot_product_attention(x, x, x)
+        return F.conv2d(x, x[..., :3, :3]), x @ x, F.layer_norm(x, (16,)), x.sort().values, attention
+
+    work()
+    graph, (results, draw) = _captured(lambda: (work(), F.dropout(torch.rand_like(x))))
+    x.normal_()
+    graph.replay()
+    expect(all(map(torch.equal, results, work())), "a replay differs from eager code")
+    first = draw.clone()
+    graph.replay()
+    expect(not torch.equal(first, draw), "two replays drew the same random numbers")
+
+
+def many_graphs() -> None:
+    if "torch_musa" in sys.modules:
+        raise NotApplicableError("torch_musa keeps an executable for every graph")
+    x = torch.zeros(1, device="musa")
+    for graph, _ in [_captured(lambda: x.add_(1)) for _ in range(3000)]:
+        graph.replay()
+    expect(x.item() == 3000, f"3000 graphs that each add 1 gave {x.item()}")
+
+
+def pool_functions() -> None:
+    pool, memory = torch.cuda.MemPool(), torch.cuda.memory
+    before = torch.cuda.memory_reserved()
+    memory._cuda_beginAllocateCurrentThreadToPool(0, pool.id)
+    torch.empty(1, device="musa:0")
+    memory._cuda_endAllocateToPool(0, pool.id)
+    expect(torch.cuda.memory_reserved() > before, "a new pool took no memory of its own")
+    memory._cuda_releasePool(0, pool.id)
+
+
+def workaround_bounds() -> None:
+    """Whether a workaround is in force or the release has mended the defect, the result must be right."""
+    _agree_with_cpu({"log_": lambda x: x.clone().log_()}, torch.rand(8, dtype=torch.float64) + 1)
+    x = torch.ones(1 << 10, device="musa")
+    torch.accelerator.synchronize()
+    expect(torch.accelerator.memory_allocated() >= x.nbytes, "torch.accelerator does not see the allocator")
+
+
 def known_card() -> None:
     for card in map(musa().get_device_properties, range(musa().device_count())):
         capability = card.major, card.minor
@@ -153,7 +203,11 @@ def forwarded_names() -> None:
 
 
 def patch_targets() -> None:
-    for module in ("torch._dynamo", "torch.distributed", "torch.utils.cpp_extension"):
+    for module in (
+        "torch._inductor.compile_fx",
+        "torch.distributed.device_mesh",
+        "torch.utils.cpp_extension",
+    ):
         importlib.import_module(module)
     failed = [name for name, state in musabridge.status()["patches"].items() if state == "failed"]
     expect(not failed, f"these patches lack their targets: {', '.join(failed)}")
@@ -172,5 +226,9 @@ def checks() -> dict[str, Check]:
         float32_accumulation,
         tf32_is_off,
         random_draws,
+        captured_libraries,
+        many_graphs,
+        pool_functions,
+        workaround_bounds,
         bad_index,  # Last, since the process then has no GPU.
     )
