@@ -22,7 +22,8 @@ def test_functions_have_torch_musas_parameters():
     ]
     assert len(shared) > 70
     for name in set(shared) - set(ABSENT):
-        assert list(inspect.signature(getattr(torch.musa, name)).parameters) == theirs[name], name
+        ours = inspect.signature(getattr(torch.musa, name)).parameters
+        assert [each for each in ours if each != "keep_graph"] == theirs[name], name  # That one is CUDA's.
 
 
 def test_work_is_pending_after_the_call_and_other_streams_run_on():
@@ -155,5 +156,5 @@ def test_copies_convert_broadcast_and_follow_strides(dtype, route):
 
 
 def test_what_the_backend_lacks_says_so():
-    with pytest.raises(NotImplementedError, match="captures no graphs"):
-        torch.cuda.CUDAGraph()
+    with pytest.raises(NotImplementedError, match="keeps no allocation history"):
+        torch.cuda.memory._record_memory_history()

@@ -88,6 +88,10 @@ def spellings():
         dist.all_reduce(x, group=group)
         dist.barrier(group)
         assert x.item() == 2 and dist.get_backend(group) == (backend or "nccl").lower()
+    alone = dist.new_group([1])
+    if RANK:
+        dist.all_reduce(x, group=alone)
+        assert x.item() == 2
 
 
 def model_and_reference():

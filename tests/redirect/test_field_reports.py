@@ -69,7 +69,7 @@ AWARE_REPORTS = {
 @pytest.mark.parametrize("name", [*REPORTS, *AWARE_REPORTS])
 def test_report(name):
     *statements, check = map(str.strip, {**REPORTS, **AWARE_REPORTS}[name].splitlines())
-    scope = {**SCOPE, "__name__": "sglang.utils" if name in AWARE_REPORTS else "program"}
+    scope = {**SCOPE, "__name__": "sglang.utils" if name in AWARE_REPORTS else __name__}
     exec("\n".join(statements), scope)
     assert eval(check, scope) is True
 

@@ -13,7 +13,8 @@ def lib(musa):
     library.define("f(Tensor x) -> Tensor")
     library.name = f"{library.ns}::f"
     library.call = lambda device="cuda": getattr(torch.ops, library.ns).f(torch.ones(1, device=device)).item()
-    return library
+    yield library
+    library._destroy()
 
 
 def plus(number):
@@ -44,7 +45,7 @@ def test_every_form_reaches_gpu_tensors_and_only_those(lib, register):
     assert (lib.call(), lib.call("cpu")) == (2, 11)
 
 
-@pytest.mark.parametrize("keys", itertools.permutations(["CUDA", "PrivateUse1"]))
+@pytest.mark.parametrize("keys", [*itertools.permutations(["CUDA", "PrivateUse1"])])
 def test_a_kernel_for_musa_wins_in_either_order(lib, keys):
     for key in keys:
         lib.impl("f", plus(1 if key == "CUDA" else 2), key)
@@ -66,7 +67,7 @@ def test_an_aten_kernel_can_be_replaced_and_called(musa):
     assert torch.ones(1).cuda().neg().item() == -1
 
 
-@pytest.mark.parametrize("devices", itertools.permutations(["cuda", "musa"]))
+@pytest.mark.parametrize("devices", [*itertools.permutations(["cuda", "musa"])])
 def test_custom_op_prefers_its_kernel_for_musa(lib, devices):
     @torch.library.custom_op(f"{lib.ns}::g", mutates_args=())
     def g(x: torch.Tensor) -> torch.Tensor:

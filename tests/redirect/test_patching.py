@@ -1,4 +1,5 @@
 import importlib
+import importlib.util
 import os
 import sys
 import types
@@ -28,10 +29,14 @@ def snapshot():
 
 @pytest.mark.usefixtures("musa")
 def test_every_patch_finds_its_target():
+    absent = {
+        each.name for each in redirect.PATCHES if not importlib.util.find_spec(each.after.partition(".")[0])
+    }
     for each in redirect.PATCHES:
-        importlib.import_module(each.after)
+        if each.name not in absent:
+            importlib.import_module(each.after)
     importlib.import_module("torch.utils.cpp_extension")
-    assert set(musabridge.status()["patches"].values()) == {"applied"}
+    assert {name for name, state in musabridge.status()["patches"].items() if state != "applied"} == absent
 
 
 @pytest.mark.usefixtures("musa")

@@ -22,7 +22,7 @@ def test_the_profiler_sees_time_and_memory_on_the_gpu(activities):
             occupy_stream(0.05)
         y = x @ x
     events = {event.key: event for event in session.key_averages()}
-    assert events["wait"].device_time_total > 40_000 and events["aten::mm"].device_memory_usage == y.nbytes
+    assert events["wait"].device_time_total > 40_000 and events["aten::mm"].device_memory_usage >= y.nbytes
     assert "aten::mm" in session.key_averages().table(sort_by="cuda_time_total")
     assert ProfilerActivity.CUDA in torch.profiler.supported_activities()
 

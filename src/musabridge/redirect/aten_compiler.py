@@ -89,6 +89,8 @@ class _Program:
 class _AtenGraph(CompiledFxGraph):
     """Of Inductor's class, which is the only one that torch 2.9's cache stores."""
 
+    compiled_fn_runner = None  # Its destructor reads this.
+
     def __init__(self, module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> None:
         _keep_traced_layouts(module)
         self.aten_program = _Program(module)

@@ -9,16 +9,24 @@ from musabridge.redirect.forwarding import device_index, forward, musa, provide,
 
 _FORWARDED = (
     "change_current_allocator", "empty_cache", "get_allocator_backend", "max_memory_allocated",
-    "max_memory_reserved", "mem_get_info", "memory_allocated", "memory_reserved", "memory_snapshot",
+    "max_memory_reserved", "mem_get_info", "memory_allocated", "memory_reserved",
     "memory_stats", "memory_stats_as_nested_dict", "memory_summary", "reset_accumulated_memory_stats",
     "reset_peak_memory_stats", "use_mem_pool",
 )  # fmt: skip
 
 
+def _segments(mempool_id: tuple[int, int] | None = None, include_traces: bool = True) -> list[dict[str, Any]]:
+    return [
+        each
+        for each in musa().memory_snapshot()
+        if mempool_id is None or each["segment_pool_id"] == mempool_id
+    ]
+
+
 def _snapshot(*args: Any, **kwargs: Any) -> dict[str, Any]:
     if own := getattr(musa().memory, "_snapshot", None):
         return dict(translating(own, *args, **kwargs))
-    return {"segments": musa().memory_snapshot(), "device_traces": [[] for _ in range(musa().device_count())]}
+    return {"segments": _segments(), "device_traces": [[] for _ in range(musa().device_count())]}
 
 
 @patch("cuda.memory")
@@ -31,6 +39,7 @@ def _memory(journal: Journal) -> None:
             lambda own, *args, **kwargs: getattr(musa(), own.__name__)(*args, **kwargs),
         )
 
+    provide(journal, "memory_snapshot", _segments)
     journal.replace(torch.cuda.memory, "_snapshot", _snapshot)
 
     fractions: dict[int, float] = {}  # torch_musa can set one, but not tell it.

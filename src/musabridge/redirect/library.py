@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
-from musabridge.redirect.forwarding import translating
+from musabridge.redirect.forwarding import as_musa, translating
 from musabridge.redirect.views import caller_is_torch
 
 _CUDA_KEY = re.compile(r"(Autograd|Autocast|Sparse|SparseCsr|Quantized|NestedTensor|)CUDA")
+_AUTOCAST = "AutocastPrivateUse1"
 # Modules that register on behalf of their callers.
 _GO_BETWEENS = ("torch.library", "torch._ops", "contextlib")
 
@@ -76,7 +77,6 @@ def _library(journal: Journal) -> None:
     journal.wrap(torch.library.Library, "fallback", _fallback)
     journal.wrap(torch.library, "get_kernel", _by_key)
     journal.wrap(torch._C, "_dispatch_has_kernel_for_dispatch_key", _by_key)
-    journal.wrap(torch.library, "register_autocast", translating)
 
 
 def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, fn: Any = None) -> Any:
@@ -94,4 +94,28 @@ def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, f
 def _custom_op(journal: Journal) -> None:
     journal.wrap(torch.library.CustomOpDef, "register_kernel", _register_kernel)
     journal.wrap(torch.library.CustomOpDef, "set_kernel_enabled", translating)
-    journal.wrap(torch.library.CustomOpDef, "register_autocast", translating)
+
+
+def _register_autocast(
+    original: Callable[..., Any], op: Any, device_type: str, cast_inputs: torch.dtype, *, lib: Any = None
+) -> Any:
+    """Before 2.13, torch's own knows only the CPU and CUDA."""
+    if as_musa(device_type) != "musa":
+        return original(op, device_type, cast_inputs, **({} if lib is None else {"lib": lib}))
+    overload = torch._library.utils.lookup_op(op) if isinstance(op, str) else getattr(op, "_opoverload", op)
+    autocast = torch.DispatchKeySet(torch._C._parse_dispatch_key(_AUTOCAST))
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = torch.amp.autocast_mode._cast((args, kwargs), "musa", cast_inputs)
+        with torch._C._ExcludeDispatchKeyGuard(autocast):
+            return overload(*args, **kwargs)
+
+    if lib is None and (lib := getattr(op, "_lib", None)) is None:
+        torch.library._keep_alive.append(lib := torch.library.Library(overload.namespace, "FRAGMENT"))
+    return lib.impl(overload, kernel, _AUTOCAST)
+
+
+@patch("library.autocast")
+def _autocast(journal: Journal) -> None:
+    for owner in (torch.library, torch.library.CustomOpDef):
+        journal.wrap(owner, "register_autocast", _register_autocast)

@@ -24,8 +24,11 @@ _library = torch.library.Library("c10d", "IMPL")
 def register() -> None:
     torch.distributed.Backend.register_backend("mccl", _create_gloo, devices=["musa"])
     vars(torch.distributed)["is_mccl_available"] = torch.distributed.is_gloo_available
-    # Device meshes split groups, for which torch copies the options.
-    c10d.ProcessGroupGloo._Options.__deepcopy__ = _copy_options  # type: ignore[attr-defined]
+    # A group that is bound to a device is split as NCCL's are: torch copies its options, and tells it of each
+    # new group that this rank is not in.
+    gloo: Any = c10d.ProcessGroupGloo
+    gloo._Options.__deepcopy__ = _copy_options
+    gloo.perform_nocolor_split = lambda self, device: None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # These displace torch's, which would hand gloo device memory.
         for name, kernel in _KERNELS.items():

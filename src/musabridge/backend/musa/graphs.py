@@ -104,6 +104,8 @@ class graph:
             self.stream_ctx.__exit__(exc_type, exc_value, traceback)
 
 
-def make_graphed_callables(callables: Any, sample_args: Any, *args: Any, **kwargs: Any) -> Any:
+def make_graphed_callables(
+    callables: Any, sample_args: Any, num_warmup_iters: int = 3, allow_unused_input: bool = False
+) -> Any:
     """torch's own, which reaches this module through `torch.cuda` while musabridge is active."""
-    return torch.cuda.make_graphed_callables(callables, sample_args, *args, **kwargs)
+    return torch.cuda.make_graphed_callables(callables, sample_args, num_warmup_iters, allow_unused_input)

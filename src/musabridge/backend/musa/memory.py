@@ -9,7 +9,6 @@ from musabridge.backend.musa.devices import Device, checked_index, device_count,
 from musabridge.backend.musa.pools import (  # noqa: F401 (torch_musa has them here)
     MemPool,
     MUSAPluggableAllocator,
-    PoolId,
     _musa_beginAllocateCurrentThreadToPool,
     _musa_beginAllocateToPool,
     _musa_endAllocateToPool,
@@ -115,7 +114,7 @@ def reset_accumulated_memory_stats(device: Device = None) -> None:
     _C.reset_accumulated_stats(checked_index(device))
 
 
-def memory_snapshot(mempool_id: PoolId | None = None, include_traces: bool = True) -> list[dict[str, Any]]:
+def memory_snapshot() -> list[dict[str, Any]]:
     segments: list[dict[str, Any]] = []
     for block in _C.memory_blocks():
         kind = "small" if block.pop("small") else "large"
@@ -131,7 +130,7 @@ def memory_snapshot(mempool_id: PoolId | None = None, include_traces: bool = Tru
         )
         segment["active_size"] = sum(block["size"] for block in blocks if block["state"] != "inactive")
         segment["requested_size"] = sum(block["requested_size"] for block in blocks)
-    return [each for each in segments if mempool_id in (None, each["segment_pool_id"])]
+    return segments
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:

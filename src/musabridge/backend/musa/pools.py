@@ -61,7 +61,7 @@ class MemPool:
     def snapshot(self, include_traces: bool = True) -> list[dict[str, Any]]:
         from musabridge.backend.musa.memory import memory_snapshot
 
-        return memory_snapshot(self.id)
+        return [segment for segment in memory_snapshot() if segment["segment_pool_id"] == self.id]
 
 
 def _release_with_memory(device: int, pool: PoolId) -> None:
