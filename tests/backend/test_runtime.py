@@ -23,7 +23,7 @@ def test_functions_have_torch_musas_parameters():
     assert len(shared) > 70
     for name in set(shared) - set(ABSENT):
         ours = inspect.signature(getattr(torch.musa, name)).parameters
-        assert [each for each in ours if each != "keep_graph"] == theirs[name], name  # That one is CUDA's.
+        assert list(ours)[: len(theirs[name])] == theirs[name], name  # CUDA's later options may follow.
 
 
 def test_work_is_pending_after_the_call_and_other_streams_run_on():

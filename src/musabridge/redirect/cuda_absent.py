@@ -23,7 +23,7 @@ REASONS = {
         "caching_allocator_disabled", "caching_allocator_enable",
     ),
     "waits are not traced; leave the call out": ("get_sync_debug_mode", "set_sync_debug_mode"),
-    "torch.musa keeps no solver handle; create your own": ("current_solver_handle",),
+    "there is no solver handle to share; create your own": ("current_solver_handle",),
     "a card cannot be partitioned; use streams": ("GreenContext.create",),
     "it needs NVIDIA's GPUDirect Storage; read into pinned memory and copy": (
         "gds.GdsFile", "gds.gds_deregister_buffer", "gds.gds_register_buffer",

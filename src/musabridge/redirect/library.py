@@ -103,7 +103,7 @@ def _register_autocast(
     if as_musa(device_type) != "musa":
         return original(op, device_type, cast_inputs, **({} if lib is None else {"lib": lib}))
     overload = torch._library.utils.lookup_op(op) if isinstance(op, str) else getattr(op, "_opoverload", op)
-    autocast = torch.DispatchKeySet(torch._C._parse_dispatch_key(_AUTOCAST))
+    autocast = torch.DispatchKeySet(getattr(torch.DispatchKey, _AUTOCAST))
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = torch.amp.autocast_mode._cast((args, kwargs), "musa", cast_inputs)
