@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 LINE_MARKER = re.compile(r'^# (\d+) ("(?:[^"\\\n]|\\.)*")(.*)\n', re.MULTILINE)
 # Every alternative starts with a literal character, so that `re` can skip ahead to the next one.
@@ -25,6 +25,7 @@ class UnsupportedError(Exception):
     """Its message names a file, a line and what the CPU emulator lacks."""
 
 
+@cache
 def unquoted(path: str) -> str:
     return re.sub(r"\\(.)", r"\1", path)
 
