@@ -71,7 +71,7 @@ def test_failures_are_reported_with_the_kernels_name(run_case, case):
         ("auto f(void* k) { return cudaLaunchKernel(k, 1, 1, nullptr); }", "kept in a void pointer"),
         ('__global__ void k() { asm("wgmma.fence.sync.aligned;"); }', "k.cu:2: error: inline PTX has no"),
         (
-            "#ifdef __CUDA_ARCH__\nconst int n = 1;\n#else\nconst int n = 2;\n#endif\nint f() { return n; }",
+            "#ifdef __CUDA_ARCH__\nint n = 1;\n#else\nint n = 2;\n#endif\nint f() { return n; }",
             "k.cu:7: error: `n` depends on __CUDA_ARCH__",
         ),
         (

@@ -27,6 +27,21 @@ void __global__ __launch_bounds__(64, 2) summed(int* out, Values... values) {
   *out = (values + ...);
 }
 
+struct Three {
+  static constexpr int value = 3;
+};
+template <class Tag>
+__global__ void tagged(int* out, Tag tag) {
+  constexpr int value = tag.value;
+  if constexpr (tag.value == 3) *out = value;
+}
+
+CASE(parameters_in_constant_expressions) {
+  Buffer<int> out(1);
+  tagged<<<1, 1>>>(out.data, Three());
+  EXPECT(out.holds({3}));
+}
+
 #define LAUNCH(kernel, ...) kernel<<<1, 1>>>(__VA_ARGS__)
 
 CASE(launch_syntax) {
@@ -168,6 +183,17 @@ __device__ float through_bf16(float) { return 0; }
 #define ON_DEVICE 0
 #endif
 
+constexpr int kTwice = 2 * kLanes;
+__constant__ int by_lane[kLanes];
+
+#ifdef __CUDA_ARCH__
+#define EITHER __host__ __device__
+#else
+#define EITHER inline
+__device__ float through_bf16(int) { return -1; }
+#endif
+EITHER int twice() { return kTwice; }
+
 template <class T>
 struct Probe {
   int base, more;
@@ -176,13 +202,15 @@ struct Probe {
 };
 
 __global__ void probe(int* out) {
-  out[0] = side(), out[1] = Probe<int>().lanes(), out[2] = through_bf16(257);
+  out[0] = side(), out[1] = Probe<int>().lanes(), out[2] = through_bf16(257), out[3] = twice() + *by_lane;
 }
 
 CASE(cuda_arch_means_device_code) {
-  Buffer<int> out(3);
+  Buffer<int> out(4);
+  const int hundred = 100;
+  cudaMemcpyToSymbol(by_lane, &hundred, sizeof hundred);
   probe<<<1, 1>>>(out);
-  EXPECT(out.holds({2, 32, 256}) && side() == 1 && !ON_DEVICE);
+  EXPECT(out.holds({2, 32, 256, 164}) && twice() == 2 && side() == 1 && !ON_DEVICE);
   const auto body = [] __device__() { EXPECT(ON_DEVICE); };
   in_block(1, body);
 }

@@ -1,7 +1,8 @@
 """Joins the host's and the device's preprocessed source into one, so that the compiler need run only once.
 
 They differ where code tests `__CUDA_ARCH__`. A function keeps the body of the side that it runs on, and one
-that runs on both asks where it is. A declaration that one side lacks is kept.
+that runs on both asks where it is. A declaration that one side lacks is kept, and where a constant or a type
+differs, the device's gets another name.
 """
 
 import re
@@ -16,7 +17,12 @@ _NESTING_FLAG = re.compile(r'^(# \d+ ".*") [12]\b', re.MULTILINE)
 _INNERMOST = re.compile(r"\([^()]*\)|<[^<>()]*>|\[[^][]*\]")
 _ATTRIBUTE = re.compile(r"\b(?:__attribute(?:__)?|alignas|decltype|__launch_bounds__)\s*@")
 _SCOPE = re.compile(r'(?:(?<!enum )\b(?:namespace|struct|class|union)\b[^@=]*|extern\s*"\s*)$')
+_FUNCTION = re.compile(r"[^=]*(?:@|\boperator\b)")
 _DECLARED = re.compile(r"[^@]*?(\w+)\s*(?:[=;{]|:(?!:)|$)")
+# Projects have macros that give these to one side only.
+_QUALIFIER = re.compile(r"\b(?:__host__|__device__|__noinline__|inline|__inline__)\b")
+_CONSTANT_OR_TYPE = re.compile(r"\b(?:const|constexpr|typedef|using|struct|class|union)\b")
+_DEVICE_VARIABLE = re.compile(r"\b__(?:device|constant|shared)__\b")
 _DEVICE_LAMBDA = re.compile(r"\]\s*(?:__host__\s*)?__device__\b")
 
 
@@ -31,6 +37,7 @@ class _Unit:
     body: tuple[int, int] | None = None
     name: str | None = None
     header: str | None = None
+    is_member: bool = False
 
 
 def _outline(head: str) -> str:
@@ -61,7 +68,13 @@ class _Side(Text):
         }
 
     def spelling(self, start: int, end: int) -> str:
-        return " ".join(LINE_MARKER.sub("", self.text[start:end]).split())
+        return " ".join(_QUALIFIER.sub("", LINE_MARKER.sub("", self.text[start:end])).split())
+
+    def renamed(self, names: set[str]) -> str:
+        pattern = re.compile(rf"(?<![\w.])(?<!->)(?:{'|'.join(names)})\b")
+        units = (unit for unit in self.units() if not unit.header)
+        uses = (use for unit in units for use in pattern.finditer(self.code, unit.start, unit.end))
+        return self.edited((use.end(), use.end(), "__on_device") for use in uses)
 
     def piece(self, start: int, end: int) -> str:
         return self.marker(start) + self.text[start:end]
@@ -78,23 +91,20 @@ class _Side(Text):
             end = self.head_end(start) + 1
             outline, ending = _outline(self.code[start : end - 1]), self.code[end - 1 : end]
             declared = _DECLARED.match(outline)
-            name = declared[1] if declared and not outline.startswith("namespace") else None
+            name = declared[1] if declared and not re.search(r"\b(?:namespace|enum)\b", outline) else None
+            body, scope = None, scopes[-1]
             if ending == "}" and len(scopes) > 1:
                 yield _Unit(start, end, scopes.pop() + "}")
-            elif ending != "{":
-                yield _Unit(start, end, scopes[-1] + self.spelling(start, end), name=name)
-            elif _SCOPE.search(outline):
-                scopes.append(scopes[-1] + self.spelling(start, end))
-                yield _Unit(start, end, scopes[-1], name=name)
-            elif re.match(r"[^=]*(?:@|\boperator\b)", outline) and (body := self.body(start)):
-                end = body[1]
+                continue
+            if ending == "{" and _SCOPE.search(outline):
+                scopes.append(scope + self.spelling(start, end))
+            elif ending == "{" and _FUNCTION.match(outline) and (body := self.body(start)):
                 called = re.search(r"(\w+|operator\W*?)\s*@", outline)
-                yield _Unit(
-                    start, end, scopes[-1] + self.spelling(start, body[0]), body, called and called[1]
-                )
-            else:
+                name, end = called and called[1], body[1]
+            elif ending == "{":
                 end = self.head_end(self.after_brackets(end - 1)) + 1
-                yield _Unit(start, end, scopes[-1] + self.spelling(start, end), name=name)
+            key = scope + self.spelling(start, body[0] if body else end)
+            yield _Unit(start, end, key, body, name, is_member=bool(_CONSTANT_OR_TYPE.search(scope)))
 
     def runs_on(self, unit: _Unit) -> str | None:
         return unit.body and _runs_on(self.code[unit.start : unit.body[0]])
@@ -109,6 +119,7 @@ class Passes:
     """Libraries, such as torch, compute the same on both sides, so their host side serves for both."""
 
     def __init__(self, host: str, device: str, is_library: Callable[[str], bool]) -> None:
+        self._is_library = is_library
         self._host, self._device = _Side(host, is_library), _Side(device, is_library)
         self._host_units, self._device_units = list(self._host.units()), list(self._device.units())
         host_keys, device_keys = (
@@ -130,7 +141,19 @@ class Passes:
             if unit.header
         ]
 
+    def _constants_and_types_that_differ(self) -> Iterator[str]:
+        for kind, host, device, _ in self._steps:
+            names = {unit.name for unit in device if kind != "equal"}
+            for unit in host:
+                if unit.name and unit.name in names and not (unit.body or unit.is_member):
+                    code = self._host.code[unit.start : unit.end]
+                    if _CONSTANT_OR_TYPE.search(code) and not _DEVICE_VARIABLE.search(code):
+                        yield unit.name
+
     def joined(self) -> str:
+        if differing := set(self._constants_and_types_that_differ()):
+            # Others that are made from these now differ in turn.
+            return Passes(self._host.text, self._device.renamed(differing), self._is_library).joined()
         edits: list[Edit] = []
         for kind, host, device, after in self._steps:
             if kind == "equal":
@@ -143,17 +166,16 @@ class Passes:
         return self._host.edited(edits)
 
     def _host_only(self, unit: _Unit, is_replaced: bool) -> Iterator[Edit]:
-        if not unit.body:
-            if is_replaced:
-                self._check_that_only_kernels_use(unit)
-                yield self._edit(unit.start, unit.end, "")
+        head = self._host.code[unit.start : unit.body[0] if unit.body else unit.end]
+        if unit.body and "__global__" in head and not is_replaced:
+            trap = '{ ::musa_emulated::trap("a __CUDA_ARCH__ guard left its code out"); }'
+            yield self._edit(*unit.body, trap)
         elif self._host.runs_on(unit) == "device":
-            if is_replaced:
-                yield self._edit(unit.start, unit.end, "")
-            else:
-                yield self._edit(
-                    *unit.body, '{ ::musa_emulated::trap("a __CUDA_ARCH__ guard left its code out"); }'
-                )
+            yield self._edit(unit.start, unit.end, "")
+        elif is_replaced and not unit.body:
+            if not _DEVICE_VARIABLE.search(head):
+                self._check_that_only_kernels_use(unit)
+            yield self._edit(unit.start, unit.end, "")
 
     def _edit(self, start: int, end: int, text: str) -> Edit:
         return start, end, text + self._host.marker(end)
@@ -163,10 +185,13 @@ class Passes:
             *device.body
         ):
             return
-        side, on_device = self._host.runs_on(host), self._device.piece(*device.body)
-        if side == "device":
+        sides, on_device = (
+            {self._host.runs_on(host), self._device.runs_on(device)},
+            self._device.piece(*device.body),
+        )
+        if sides == {"device"}:
             yield self._edit(*host.body, on_device)
-        elif side == "both":
+        elif sides != {"host"}:
             on_host = self._host.piece(*host.body)
             yield self._edit(
                 *host.body, f"{{ if (::musa_emulated::in_kernel()) {on_device} else {on_host} }}"
