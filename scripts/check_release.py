@@ -96,7 +96,7 @@ def main() -> int:
         home.mkdir()
         call(sys.executable, "-m", "venv", venv)
         call(*pip, "install", args.torch)
-        call("git", "clone", "--quiet", ROOT, clone)
+        call("git", "-c", "advice.detachedHead=false", "clone", "--quiet", ROOT, clone)
         call(*pip, "wheel", "--no-deps", "--wheel-dir", scratch, clone)
         for source in (*Path(scratch).glob("*.whl"), f"git+{clone.as_uri()}"):
             print(f"From {source}:")

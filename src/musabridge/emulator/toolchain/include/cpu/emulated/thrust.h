@@ -41,7 +41,7 @@ MUSA_COMPLEX_FUNCTION(atanh)
 
 using std::abs, std::arg, std::norm, std::polar, std::pow;
 using std::get, std::make_pair, std::make_tuple, std::pair, std::swap, std::tie, std::tuple;
-using std::tuple_element, std::tuple_size;
 using std::greater, std::less, std::minus, std::multiplies, std::plus;
+using std::tuple_element, std::tuple_size;
 
 }  // namespace thrust
