@@ -124,6 +124,20 @@ def test_a_side_stream_joins_the_capture_and_must_be_waited_for():
         captured(lambda: fork(join=False))
 
 
+def test_an_assertion_in_a_graph_is_checked_at_each_replay():
+    code = """
+        import torch
+        x, graph = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            torch._assert_async(x.sub_(1) >= 0)
+        for _ in range(2):
+            graph.replay()
+            print(x.item(), flush=True)
+    """
+    done = run(code, status=1)
+    assert done.stdout == "0.0\n" and "MUSA error" in done.stderr
+
+
 def test_pinned_copies_are_replayed():
     source, target = torch.ones(2).pin_memory(), torch.zeros(2).pin_memory()
     graph, _ = captured(lambda: target.copy_(source.cuda(non_blocking=True) * 2, non_blocking=True))

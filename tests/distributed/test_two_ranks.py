@@ -25,4 +25,10 @@ def test_on_both_ranks(launch, check):
 
 
 def test_a_rank_that_dies_does_not_hang_the_other():
-    assert torchrun("death").stdout == "noticed\nnoticed\n"
+    """Also tries the backend that torch chooses by default."""
+    assert sorted(torchrun("ddp", "death", BACKEND="").stdout.splitlines()) == [
+        "ddp 0",
+        "ddp 1",
+        "noticed",
+        "noticed",
+    ]

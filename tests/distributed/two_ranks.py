@@ -70,6 +70,9 @@ def point_to_point():
     for work in dist.batch_isend_irecv(both):
         work.wait()
     assert received.item() == 2 - RANK
+    with dist._coalescing_manager(device=received.device):
+        dist.irecv(received, 1 - RANK), dist.isend(gpu([RANK + 5.0]), 1 - RANK)
+    assert received.item() == 6 - RANK
     if RANK:
         dist.send(gpu([9.0]), 0)
     else:
@@ -158,7 +161,7 @@ def death():
 if __name__ == "__main__":
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
-    dist.init_process_group("nccl", device_id=device)
+    dist.init_process_group(os.environ.get("BACKEND", "nccl") or None, device_id=device)
     for name in sys.argv[1:]:
         globals()[name]()
         print(f"{name} {RANK}\n", end="", flush=True)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import run
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = [pytest.mark.usefixtures("musa"), pytest.mark.filterwarnings("ignore:.*torch.jit")]
 
@@ -94,6 +95,51 @@ def test_script_under_autocast():
     with torch.autocast("cuda", torch.bfloat16):
         script = torch.jit.script(product)
         assert [script(torch.ones(2, 2).cuda()).dtype for _ in range(4)] == [torch.bfloat16] * 4
+
+
+def test_script_is_told_of_autocast_and_refuses_a_block_that_it_would_ignore():
+    def is_enabled():
+        return torch.is_autocast_enabled()
+
+    def on_cpu(x):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            return x @ x
+
+    def on_gpu(x):
+        with torch.autocast("cuda", dtype=torch.float16):
+            return x @ x
+
+    def on_gpu_by_class(x):
+        with torch.cuda.amp.autocast(enabled=False):
+            return x @ x
+
+    script = torch.jit.script(is_enabled)
+    assert [torch.autocast("cuda", enabled=on)(lambda: script())() for on in (True, False) * 2] == [
+        True,
+        False,
+    ] * 2
+    assert torch.jit.script(on_cpu)(torch.ones(2, 2)).dtype == torch.bfloat16
+    for function in on_gpu, on_gpu_by_class:
+        with pytest.raises(NotImplementedError, match="would ignore"):
+            torch.jit.script(function)
+
+
+def test_a_compiled_checkpoint_repeats_its_dropout():
+    def function(x):
+        return checkpoint(lambda x: nn.functional.dropout(x) * x, x, use_reentrant=False)
+
+    x = torch.ones(64, device="cuda", requires_grad=True)
+    y = torch.compile(function, fullgraph=True)(x)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y * 2) and 0 < y.count_nonzero() < 64
+
+
+def test_higher_order_operators_under_autocast():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    x = torch.ones(1, 1, 16, 16, device="cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert torch.equal(_conditional(x), x.sin())
+        torch.testing.assert_close(flex_attention(x, x, x).float(), x)
 
 
 def _autocast(x):

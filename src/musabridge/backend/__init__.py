@@ -69,9 +69,9 @@ def register(built: native.Part) -> None:
     vars(torch.version)["musa"] = str(extension.SDK_VERSION)
     fallbacks.configure()
     if torch.distributed.is_available():
-        from musabridge.backend.distributed import kernels
+        from musabridge.backend.distributed import registration
 
-        kernels.register()
+        registration.register()
 
 
 def _sources(folder: str) -> list[Path]:

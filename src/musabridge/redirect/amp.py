@@ -19,6 +19,8 @@ _STATE_FUNCTIONS = {
 def _autocast(journal: Journal) -> None:
     for name, implicit in _STATE_FUNCTIONS.items():
         journal.replace(torch, name, extension().with_device_type_redirected(getattr(torch, name), implicit))
+        # TorchScript knows torch's functions by identity.
+        journal.set_item(torch.jit._builtins._get_builtin_table(), id(getattr(torch, name)), f"aten::{name}")
     journal.replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("musa"))
     journal.replace(torch, "set_autocast_gpu_dtype", lambda dtype: torch.set_autocast_dtype("musa", dtype))
     journal.wrap(torch.amp.autocast_mode.autocast, "__init__", translating)

@@ -64,7 +64,7 @@ def _check_capturable(original: Callable[..., None], optimizer: torch.optim.Opti
     """torch checks this for CUDA alone. A graph would repeat the step count that it was captured at."""
     if (
         not torch.compiler.is_compiling()
-        and not all(group["capturable"] for group in optimizer.param_groups)
+        and not all(group.get("capturable") for group in optimizer.param_groups)
         and musa().is_initialized()
         and musa().is_current_stream_capturing()
     ):

@@ -47,6 +47,15 @@ def _is_backend_available(original: Callable[[str], bool], backend: str) -> bool
     return original(_respelt(backend.lower(), _TO_MUSA) if caller_sees_cuda(2) else backend)
 
 
+def _new_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Unless `mccl` alone was asked for, torch records gloo or nothing as the group's main backend."""
+    group, store = original(*args, **kwargs)
+    config = dist.distributed_c10d._world.pg_backend_config.get(group, "")
+    if "mccl" in config and group.name() in ("gloo", "undefined"):
+        group._set_default_backend(dist.Backend.backend_type_map["mccl"])
+    return group, store
+
+
 class _NcclOptions:
     """They tune NCCL's streams and kernels, and change no result."""
 
@@ -68,6 +77,7 @@ def _distributed(journal: Journal) -> None:
     if not dist.is_available():
         return
     journal.wrap(dist.Backend, "__new__", _new_backend)
+    journal.wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
     wrappers: dict[str, Callable[..., Any]] = {
         "get_backend": _as_seen,
         "get_backend_config": _as_seen,

@@ -4,6 +4,8 @@ The interpreter and its optimiser answer these themselves, so the graphs are rew
 mean the same on an NVIDIA machine.
 """
 
+import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,31 @@ import torch
 from musabridge.patching import Journal, patch
 from musabridge.redirect.views import module_sees_cuda
 
-_KINDS = ("prim::is_cuda", "prim::type", "aten::str", "aten::eq", "aten::ne")
+_KINDS = ("prim::is_cuda", "prim::type", "aten::str", "aten::eq", "aten::ne", "aten::is_autocast_enabled")
+
+
+@functools.cache
+def _autocast_query() -> str:
+    """TorchScript has no operator that asks this of any device but CUDA and the CPU."""
+    name = "musabridge::is_autocast_enabled"
+    torch.library._keep_alive.append(library := torch.library.Library("musabridge", "FRAGMENT"))
+    library.define(f"{name}() -> bool", alias_analysis="CONSERVATIVE")
+    library.impl(name, lambda: torch.is_autocast_enabled("musa"), "CompositeExplicitAutograd")
+    return name
+
+
+def _refuse_autocast(function: Any) -> None:
+    """TorchScript turns such a block into casts that apply to CUDA's own tensors alone."""
+    for node in function.graph.findAllNodes("prim::CallMethod"):
+        receiver, *arguments = node.inputs()
+        kind = re.fullmatch(
+            r"__torch__\.torch\.(cuda\.)?amp\.autocast_mode\..*autocast", str(receiver.type())
+        )
+        if kind and node.s("name") == "__init__" and (kind[1] or arguments[0].toIValue() != "cpu"):
+            raise NotImplementedError(
+                f"{function.name} has a GPU autocast block, which TorchScript would ignore on MUSA.\n"
+                "  Remedy: put the block around the call of the scripted code, or use torch.compile."
+            )
 
 
 def _replacement(graph: Any, node: Any, sees_cuda: bool) -> Any:
@@ -23,6 +49,8 @@ def _replacement(graph: Any, node: Any, sees_cuda: bool) -> Any:
         return graph.insert("aten::replace", [graph.insert(operator, [device]), *words])
 
     kind, inputs = node.kind(), list(node.inputs())
+    if kind == "aten::is_autocast_enabled":
+        return graph.insert(_autocast_query(), [])
     if kind == "prim::is_cuda":
         name = named(graph.insert("prim::device", inputs), "prim::type")
         return graph.insert("aten::eq", [name, graph.insertConstant("cuda")])
@@ -38,6 +66,7 @@ def _rewrite(unit: Any, done: set[str]) -> None:
         if function.qualified_name in done:
             continue
         done.add(function.qualified_name)
+        _refuse_autocast(function)
         graph = function.graph
         sees_cuda = module_sees_cuda(function.qualified_name.removeprefix("__torch__."))
         for node in [node for kind in _KINDS for node in graph.findAllNodes(kind)]:
@@ -56,6 +85,7 @@ def _in_own_unit(original: Callable[..., Any], unit: Any, *args: Any, **kwargs: 
 
 @patch("TorchScript")
 def _script(journal: Journal) -> None:
+    _autocast_query()  # Scripts that were saved under musabridge may call it.
     done: set[str] = set()
     depth = 0
 

@@ -1,9 +1,7 @@
 """The kernels of torch.distributed's operators. Their trailing arguments vary with torch."""
 
-import datetime
 import functools
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,33 +15,15 @@ from musabridge.backend.musa import streams
 Tensors = Sequence[Tensor]
 Kernel = Callable[..., Any]
 
-_KERNELS: dict[str, Kernel] = {}
-_library = torch.library.Library("c10d", "IMPL")
+KERNELS: dict[str, Kernel] = {}
+# The transfers that each thread has begun inside a coalescing block.
+coalesced = threading.local()
 
 
-def register() -> None:
-    torch.distributed.Backend.register_backend("mccl", _create_gloo, devices=["musa"])
-    vars(torch.distributed)["is_mccl_available"] = torch.distributed.is_gloo_available
-    # A group that is bound to a device is split as NCCL's are: torch copies its options, and tells it of each
-    # new group that this rank is not in.
-    gloo: Any = c10d.ProcessGroupGloo
-    gloo._Options.__deepcopy__ = _copy_options
-    gloo.perform_nocolor_split = lambda self, device: None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # These displace torch's, which would hand gloo device memory.
-        for name, kernel in _KERNELS.items():
-            _library.impl(name, kernel, "PrivateUse1")
-        _library.impl("allreduce_", _KERNELS["allreduce_"], "SparsePrivateUse1")
-
-
-def _create_gloo(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
-    return c10d.ProcessGroupGloo(store, rank, size, timeout=timeout)
-
-
-def _copy_options(options: Any, memo: Any) -> Any:
-    copy = type(options)()
-    copy._devices, copy._threads, copy._timeout = options._devices, options._threads, options._timeout
-    return copy
+def finished_work(results: Tensors) -> Any:
+    work = torch.ops.musabridge.new_work()
+    torch.ops.musabridge.finish_work(work, results, -1)
+    return work
 
 
 def _kernel(name: str, returns_outputs: bool = False) -> Callable[[Kernel], Kernel]:
@@ -52,11 +32,10 @@ def _kernel(name: str, returns_outputs: bool = False) -> Callable[[Kernel], Kern
     def add(function: Kernel) -> Kernel:
         def kernel(outputs: Any, *args: Any) -> Any:
             function(outputs, *args)
-            work = torch.ops.musabridge.new_work()
-            torch.ops.musabridge.finish_work(work, torch.utils._pytree.tree_leaves(outputs), -1)
+            work = finished_work(torch.utils._pytree.tree_leaves(outputs))
             return (outputs, work) if returns_outputs else work
 
-        _KERNELS[name] = kernel
+        KERNELS[name] = kernel
         return function
 
     return add
@@ -170,6 +149,7 @@ def _in_background(transfer: Any, tensor: Tensor, then: Callable[[], int]) -> An
         else:
             torch.ops.musabridge.finish_work(work, [tensor], source)
 
+    vars(coalesced).get("works", []).append(work)
     threading.Thread(target=finish, daemon=True).start()
     return work
 
@@ -191,7 +171,7 @@ def _receive(method: str, tensors: Tensors, group: Any, *source_and_tag: int) ->
     return _in_background(transfer, tensor, deliver)
 
 
-_KERNELS.update(
+KERNELS.update(
     send=_send,
     recv_=functools.partial(_receive, "recv"),
     recv_any_source_=functools.partial(_receive, "recv_anysource"),

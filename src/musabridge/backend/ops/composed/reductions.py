@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from musabridge.backend.ops.composed.elementwise import widened
-from musabridge.backend.ops.composed.registry import composes, require
+from musabridge.backend.ops.composed.registry import composes, require, require_values
 
 Dims = list[int] | None
 # Comparing each element with each candidate needs this much memory at most.
@@ -162,3 +162,9 @@ def _in_type(product: Any) -> Any:
 
 for _product in (torch.mm, torch.bmm, torch.addmm, torch.baddbmm):
     composes(f"{_product.__name__}.dtype")(_in_type(_product))
+
+
+@composes("_assert_async", "_assert_async.msg")
+def _assert(condition: Tensor, message: str = "") -> None:
+    require(condition.numel() == 1)
+    require_values(condition != 0)

@@ -1,6 +1,6 @@
-"""The fused steps of GradScaler and Adam. Like CUDA's, they never make the host wait."""
+"""The fused steps of GradScaler and the optimizers. Like CUDA's, they never make the host wait."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,8 @@ from torch import Tensor
 
 from musabridge.backend.ops.composed.elementwise import widened
 from musabridge.backend.ops.composed.registry import composes, require
+
+Store = Callable[[Tensor, Tensor], Tensor]
 
 
 @composes("_amp_foreach_non_finite_check_and_unscale_")
@@ -34,6 +36,22 @@ def _update_scale(
     )
 
 
+def _unless_overflowed(found_inf: Tensor | None) -> Store:
+    """A function that writes a value to its target, unless the step is skipped, and returns the value."""
+    skip = None if found_inf is None else (found_inf != 0).reshape(())
+
+    def store(target: Tensor, value: Tensor) -> Tensor:
+        target.copy_(value if skip is None else torch.where(skip, target, value))
+        return value
+
+    return store
+
+
+def _descent(gradient: Tensor, store: Store, scale: Tensor | None, maximize: bool) -> Tensor:
+    wide = widened(gradient) if scale is None else store(gradient, widened(gradient) / scale.reshape(()))
+    return -wide if maximize else wide
+
+
 def _adam(decoupled: bool) -> Any:
     def step(
         parameters: Sequence[Tensor],
@@ -53,17 +71,9 @@ def _adam(decoupled: bool) -> Any:
         grad_scale: Tensor | None = None,
         found_inf: Tensor | None = None,
     ) -> None:
-        skip = None if found_inf is None else (found_inf != 0).reshape(())
-
-        def store(target: Tensor, value: Tensor) -> Tensor:
-            target.copy_(value if skip is None else torch.where(skip, target, value))
-            return value
-
+        store = _unless_overflowed(found_inf)
         for index, parameter in enumerate(parameters):
-            value, gradient = widened(parameter), widened(gradients[index])
-            if grad_scale is not None:
-                gradient = store(gradients[index], gradient / grad_scale.reshape(()))
-            gradient = -gradient if maximize else gradient
+            value, gradient = widened(parameter), _descent(gradients[index], store, grad_scale, maximize)
             if weight_decay and decoupled:
                 value = value * (1 - lr * weight_decay)
             elif weight_decay:
@@ -83,3 +93,61 @@ def _adam(decoupled: bool) -> Any:
 
 composes("_fused_adam_", "_fused_adam_.tensor_lr")(_adam(decoupled=False))
 composes("_fused_adamw_", "_fused_adamw_.tensor_lr")(_adam(decoupled=True))
+
+
+@composes("_fused_sgd_", "_fused_sgd_.tensor_lr")
+def _sgd(
+    parameters: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    velocities: Sequence[Tensor],
+    *,
+    weight_decay: float,
+    momentum: float,
+    lr: Tensor | float,
+    dampening: float,
+    nesterov: bool,
+    maximize: bool,
+    is_first_step: bool,
+    grad_scale: Tensor | None = None,
+    found_inf: Tensor | None = None,
+) -> None:
+    store = _unless_overflowed(found_inf)
+    for index, parameter in enumerate(parameters):
+        value, gradient = widened(parameter), _descent(gradients[index], store, grad_scale, maximize)
+        if weight_decay:
+            gradient = gradient.add(value, alpha=weight_decay)
+        if velocities:
+            velocity = velocities[index]
+            moved = (
+                gradient
+                if is_first_step
+                else (widened(velocity) * momentum).add_(gradient, alpha=1 - dampening)
+            )
+            store(velocity, moved)
+            gradient = gradient.add(moved, alpha=momentum) if nesterov else moved
+        store(parameter, value - gradient * lr)
+
+
+@composes("_fused_adagrad_", "_fused_adagrad_.tensor_lr")
+def _adagrad(
+    parameters: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    sums: Sequence[Tensor],
+    counts: Sequence[Tensor],
+    *,
+    lr: Tensor | float,
+    lr_decay: float,
+    weight_decay: float,
+    eps: float,
+    maximize: bool,
+    grad_scale: Tensor | None = None,
+    found_inf: Tensor | None = None,
+) -> None:
+    store = _unless_overflowed(found_inf)
+    for index, parameter in enumerate(parameters):
+        value, gradient = widened(parameter), _descent(gradients[index], store, grad_scale, maximize)
+        if weight_decay:
+            gradient = gradient.add(value, alpha=weight_decay)
+        total = store(sums[index], widened(sums[index]).addcmul(gradient, gradient))
+        rate = lr / (1 + (counts[index].reshape(()) - 1) * lr_decay)
+        store(parameter, value - (gradient / total.sqrt().add_(eps)).mul_(rate))
