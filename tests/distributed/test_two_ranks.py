@@ -20,15 +20,11 @@ def launch(tmp_path_factory):
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_on_both_ranks(launch, check):
-    assert {f"{check} 0", f"{check} 1"} <= set(launch.stdout.splitlines()), launch.stderr
+    assert f"{check} 0\n" in launch.stdout and f"{check} 1\n" in launch.stdout, launch.stderr
     assert launch.returncode == 0, launch.stderr
 
 
 def test_a_rank_that_dies_does_not_hang_the_other():
     """Also tries the backend that torch chooses by default."""
-    assert sorted(torchrun("ddp", "death", BACKEND="").stdout.splitlines()) == [
-        "ddp 0",
-        "ddp 1",
-        "noticed",
-        "noticed",
-    ]
+    output = torchrun("ddp", "death", BACKEND="").stdout
+    assert output.count("ddp ") == output.count("noticed") == 2

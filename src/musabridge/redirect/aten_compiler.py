@@ -1,7 +1,8 @@
 """Compiles a graph to calls of ATen's kernels, through AOTAutograd and its cache. It imports Inductor."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,8 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.output_code import CompiledFxGraph
 from torch.fx.graph_module import _format_import_block
 from torch.package import sys_importer
+
+from musabridge.patching import Journal
 
 
 def _dimension_order(value: Any) -> list[int] | None:
@@ -111,6 +114,23 @@ class _AtenGraph(CompiledFxGraph):
         return self.aten_program.source
 
 
+@contextlib.contextmanager
+def _compiling_backward_now() -> Iterator[None]:
+    """A cache entry is saved once both graphs exist, under the settings of that moment."""
+    setting = {"force_non_lazy_backward_lowering": True}
+    with contextlib.ExitStack() as stack:
+        if all(hasattr(config, name) for name in setting):
+            stack.enter_context(config.patch(setting))
+        else:  # In torch 2.9 it is an argument.
+            stack.callback((journal := Journal()).undo)
+            journal.wrap(
+                torch._functorch.aot_autograd,
+                "prepare_aot_module_simplified",
+                lambda own, *args, **kwargs: own(*args, **kwargs | setting),
+            )
+        yield
+
+
 def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     if torch._guards.TracingContext.try_get() is None:  # Not from Dynamo, so already what it would become.
         return graph
@@ -121,6 +141,5 @@ def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    # The backward graph too, now: an entry is saved when both exist, and only under this setting.
-    with config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True):
+    with config.patch(bundled_autograd_cache=True), _compiling_backward_now():
         return backend(graph, inputs)

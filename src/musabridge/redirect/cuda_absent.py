@@ -24,6 +24,7 @@ REASONS = {
     ),
     "waits are not traced; leave the call out": ("get_sync_debug_mode", "set_sync_debug_mode"),
     "there is no solver handle to share; create your own": ("current_solver_handle",),
+    "no profiler reads such a file; use torch.profiler": ("profiler.init",),
     "a card cannot be partitioned; use streams": ("GreenContext.create",),
     "it needs NVIDIA's GPUDirect Storage; read into pinned memory and copy": (
         "gds.GdsFile", "gds.gds_deregister_buffer", "gds.gds_register_buffer",

@@ -94,8 +94,8 @@ def _distributed(journal: Journal) -> None:
     )
 
 
-def _new_mesh(original: Callable[..., None], mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
-    original(mesh, _TO_MUSA.get(device_type, device_type), *args, **kwargs)
+def _new_mesh(original: Callable[..., None], self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+    original(self, _TO_MUSA.get(device_type, device_type), *args, **kwargs)
 
 
 def _mesh_device_type(mesh: Any) -> str:

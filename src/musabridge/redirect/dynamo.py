@@ -19,6 +19,10 @@ _CONSTANT = """
     is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype
 """.split()
 _GUARDED = ("cuda.current_device", "cuda.is_initialized")
+_INTERFACE_FUNCTIONS = """
+    _set_stream_by_id current_device current_stream device_count get_device_properties is_available
+    is_bf16_supported memory_allocated set_device set_stream stream synchronize
+""".split()
 _BOUND_AT_IMPORT = {
     "_exchange_fn": "_exchange_device",
     "_maybe_exchange_fn": "_maybe_exchange_device",
@@ -92,3 +96,16 @@ def _dynamo(journal: Journal) -> None:
 def _fake_tensor(journal: Journal) -> None:
     # A fake factory call ends above the kernels that redirect the real one.
     journal.wrap(torch._subclasses.fake_tensor.FakeTensor, "__new__", translating)
+
+
+@patch("dynamo.interface", after="torch._dynamo.device_interface")
+def _interface(journal: Journal) -> None:
+    """How Dynamo handles a device's streams and events. torch_musa registers its own."""
+    module = sys.modules["torch._dynamo.device_interface"]
+    if "torch_musa" in sys.modules or "musa" in module.device_interfaces:
+        return
+    members = {name: staticmethod(getattr(torch.cuda, name)) for name in _INTERFACE_FUNCTIONS}
+    classes = {name: getattr(torch.cuda, name) for name in ("Event", "Stream", "device")}
+    journal.set_item(
+        module.device_interfaces, "musa", type("MusaInterface", (module.DeviceInterface,), members | classes)
+    )

@@ -20,11 +20,11 @@ _KINDS = ("prim::is_cuda", "prim::type", "aten::str", "aten::eq", "aten::ne", "a
 @functools.cache
 def _autocast_query() -> str:
     """TorchScript has no operator that asks this of any device but CUDA and the CPU."""
-    name = "musabridge::is_autocast_enabled"
+    name = "is_autocast_enabled"
     torch.library._keep_alive.append(library := torch.library.Library("musabridge", "FRAGMENT"))
     library.define(f"{name}() -> bool", alias_analysis="CONSERVATIVE")
     library.impl(name, lambda: torch.is_autocast_enabled("musa"), "CompositeExplicitAutograd")
-    return name
+    return f"{library.ns}::{name}"
 
 
 def _refuse_autocast(function: Any) -> None:
