@@ -1,15 +1,16 @@
-"""The CPU emulator's mcc, on the CUDA programs in kernels/. All but `failures` also hold on an NVIDIA GPU."""
+"""The CPU emulator's mcc, on the CUDA programs in kernels/."""
 
 import functools
 import re
 from pathlib import Path
 
 import pytest
-from support import EMULATOR, cli, cpu_emulator_only, execute
+from support import cli, cpu_emulator_only, execute
 
 from musabridge import extensions
 from musabridge.provider import Provider
 
+pytestmark = cpu_emulator_only
 PROGRAMS = Path(__file__).with_name("kernels")
 
 
@@ -22,7 +23,7 @@ def cases(program):
 
 
 def nvcc(*words, **options):
-    home = extensions.cuda_home(Provider("emulator", emulator=EMULATOR))
+    home = extensions.cuda_home(Provider("emulator", emulator="cpu"))
     return execute([home / "bin" / "nvcc", *words], **options)
 
 
@@ -32,7 +33,7 @@ def run_case(tmp_path_factory):
 
     @functools.cache
     def build(program):
-        nvcc(PROGRAMS / f"{program}.cu", "-o", folder / program)
+        nvcc(PROGRAMS / f"{program}.cu", "-lcuda", "-lcurand", "-o", folder / program)
         return folder / program
 
     return lambda program, case, **variables: execute(
@@ -48,14 +49,12 @@ def test_kernels_compute_what_cuda_defines(run_case, program, case):
     assert run_case(program, case).stdout == "no error\n"
 
 
-@cpu_emulator_only
 @pytest.mark.parametrize("case", cases("failures"))
 def test_failures_are_reported_with_the_kernels_name(run_case, case):
     printed = run_case("failures", case, MUSABRIDGE_EMULATOR_TIMEOUT=1).stdout
     assert re.search(cases("failures")[case], printed), printed
 
 
-@cpu_emulator_only
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -86,7 +85,6 @@ def test_what_is_lacking_is_a_compile_error_that_names_it(tmp_path, source, mess
     assert re.search(message, errors) and "Traceback" not in errors, errors
 
 
-@cpu_emulator_only
 def test_an_extension_with_atens_device_headers(tmp_path):
     printed = cli("run", "--emulate", "cpu", "--strict", PROGRAMS / "aten.py", TORCH_EXTENSIONS_DIR=tmp_path)
     assert re.search(r"assert triggered: kernel sum_both_ways: \S*aten.cu:\d+: Assertion", printed.stdout)

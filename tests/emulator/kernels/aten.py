@@ -14,12 +14,19 @@ for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
     kernels.sums(x.cuda(), rows, columns)
     torch.testing.assert_close((rows.cpu(), columns.cpu()), (x.abs().sum(1), x.sum(0)), rtol=0, atol=0)
 
+graph, on_gpu = torch.cuda.CUDAGraph(), x.cuda()
+with torch.cuda.graph(graph):
+    kernels.sums(on_gpu, rows, columns)
+graph.replay()
+graph.replay()
+assert torch.equal(columns.cpu(), 3 * x.sum(0))
+
 z = torch.randn(9, dtype=torch.complex64)
 kernels.exp_(exponentials := z.cuda())
 torch.testing.assert_close(exponentials.cpu(), z.exp())
 
 try:
-    kernels.sums(x.cuda().fill_(torch.nan), rows, columns)
+    kernels.sums(on_gpu.fill_(torch.nan), rows, columns)
     torch.cuda.synchronize()
 except RuntimeError as error:
     print(error)

@@ -79,6 +79,7 @@ CASE(load_and_store) {
   in_block(32, [from = in.data, to = out.data] __device__() {
     using Load = cub::BlockLoad<int, 32, 3, cub::BLOCK_LOAD_WARP_TRANSPOSE>;
     __shared__ Load::TempStorage storage;
+    static_assert(sizeof storage % sizeof(float4) == 0);
     int items[3];
     Load(storage).Load(from, items, 90, -1);
     cub::BlockStore<int, 32, 3, cub::BLOCK_STORE_STRIPED>().Store(to, items, 95);

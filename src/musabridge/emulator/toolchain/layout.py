@@ -197,7 +197,8 @@ def write_libraries(root: Path, runtime: Path, toolkit: Path | None) -> list[Pat
 
     targets = {"musart": [runtime, *find("cudart")]} | {_musa(name): find(name) for name in _LIBRARIES}
     if not toolkit:
-        targets["mublas"] = [runtime]  # Only a name to link against: what there is of it is in its header.
+        # Only names to link against: what there is of these is in their headers.
+        targets |= {name: [runtime] for name in ("musa", "mublas", "murand")}
     else:
         # The driver comes with the GPU; the toolkit may have a stub of it.
         drivers = [*toolkit.glob("lib*/stubs/libcuda.so"), *Path("/usr/lib").glob("*/libcuda.so.1")]

@@ -111,6 +111,9 @@ T ShuffleDown(T value, int distance, int last, unsigned mask) {
 
 namespace detail {
 
+// Kernels put vectors straight after a TempStorage in dynamic shared memory, so its size keeps them aligned.
+constexpr int kStorageUnit = 16;
+
 // Shared memory for one value of each warp, and one more.
 template <class T, int Threads>
 class BlockCollective {
@@ -119,7 +122,7 @@ class BlockCollective {
 
  public:
   struct TempStorage {
-    Uninitialized<T> slots[kWarps + 1];
+    Uninitialized<T> slots[(kWarps / kStorageUnit + 1) * kStorageUnit];
   };
 
   BlockCollective() : BlockCollective(own_storage()) {}
@@ -177,7 +180,9 @@ void store(int rank, Iterator to, T (&items)[Items], int valid = INT_MAX) {
 
 template <class T, int Threads, int Items, bool Striped, bool InWarp>
 struct Tile {
-  struct TempStorage {};
+  struct TempStorage {
+    char unused[kStorageUnit];
+  };
   Tile() = default;
   Tile(TempStorage&) {}
 

@@ -6,6 +6,8 @@
 #include <limits.h>
 #include <math.h>
 
+// Projects count on what CUDA's own headers happen to include.
+#include <algorithm>
 #include <cmath>
 
 #define MUSA_MIN_MAX(Result, A, B)                                \
