@@ -42,7 +42,8 @@ class CapturedTemporaries {
   CapturedTemporaries(musaStream_t stream, at::DeviceIndex device) : device_(device) {
     pool_ =
         static_cast<c10::MempoolId_t*>(emulator::capture_resource(stream, [=](unsigned long long capture) {
-          const c10::MempoolId_t pool = {UINT64_MAX, capture};
+          // Beyond torch's own numbers. Its table hashes the first half alone, and doubles at each collision.
+          const c10::MempoolId_t pool = {1ULL << 62 | capture, 0};
           // The graph's own use of the pool.
           memory::beginAllocateToPool(device, pool, [](cudaStream_t) { return false; });
           memory::endAllocateToPool(device, pool);
