@@ -22,6 +22,7 @@ def asked_by(module, question=QUESTIONS):
     [
         ("__main__", CUDA),
         ("torchvision.ops", CUDA),
+        ("torchvision.extension", TRUTH),
         ("vllm_plugin", CUDA),
         ("sglang.srt.utils", TRUTH),
         ("torch", TRUTH),

@@ -14,6 +14,8 @@ from musabridge.redirect.compiled import extension
 AWARE_PACKAGES = (
     "musabridge", "torch", "torch_musa", "torchada", "triton",
     "sgl_kernel", "sglang", "vllm", "vllm_musa", "vllm_omni", "xinference",
+    # These refuse to load unless `torch.version.cuda` is that of their own build, or None.
+    "torchaudio._extension", "torchvision.extension",
 )  # fmt: skip
 # These support MUSA, but recognise it only by finding torch_musa.
 AWARE_OF_TORCH_MUSA = ("accelerate", "transformers")
