@@ -134,10 +134,11 @@ def _compiling_backward_now() -> Iterator[None]:
 def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     if torch._guards.TracingContext.try_get() is None:  # Not from Dynamo, so already what it would become.
         return graph
-    compiler = SerializableAOTDispatchCompiler(_AtenGraph, _AtenGraph)
+    # Two, because torch changes the backward one in place.
+    forward, backward = (SerializableAOTDispatchCompiler(_AtenGraph, _AtenGraph) for _ in range(2))
     backend = aot_autograd(
-        fw_compiler=compiler,
-        bw_compiler=compiler,
+        fw_compiler=forward,
+        bw_compiler=backward,
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
