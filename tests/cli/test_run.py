@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -122,6 +123,14 @@ def test_doctor_lists_the_devices_and_a_filled_cache_needs_no_compiler():
     assert (report["compiler"], report["problems"], report["devices"][0]["capability"]) == (None, [], "3.1")
 
 
-def test_the_demo_learns_on_musa():
-    output = cli("run", "--emulate", EMULATOR, "--no-fallback", ROOT / "examples" / "train.py").stdout
+def test_the_demo_builds_and_learns_on_musa(tmp_path):
+    project, installed = (
+        shutil.copytree(ROOT / "examples" / "spirals", tmp_path / "spirals"),
+        tmp_path / "site",
+    )
+    launcher = "run", "--emulate", EMULATOR, "--no-fallback"
+    cli(
+        *launcher, "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--target", installed, project
+    )
+    output = cli(*launcher, project / "train.py", PYTHONPATH=installed).stdout
     assert float(output.split("accuracy ")[1].split("%")[0]) > 95 and "musa:0" in output
