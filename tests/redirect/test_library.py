@@ -4,17 +4,18 @@ import pytest
 import torch
 from torch.library import Library
 
-_numbers = itertools.count()
+# Never destroyed: older torch goes on listing their operators, and Inductor's import then fails.
+_libraries = []
 
 
 @pytest.fixture
 def lib(musa):
-    library = Library(f"space{next(_numbers)}", "FRAGMENT")
+    library = Library(f"space{len(_libraries)}", "FRAGMENT")
     library.define("f(Tensor x) -> Tensor")
     library.name = f"{library.ns}::f"
     library.call = lambda device="cuda": getattr(torch.ops, library.ns).f(torch.ones(1, device=device)).item()
-    yield library
-    library._destroy()
+    _libraries.append(library)
+    return library
 
 
 def plus(number):
