@@ -6,6 +6,8 @@ READY = $(VENV)/.ready
 # The release that the tests are run against. musabridge itself takes any from 2.9 on.
 TORCH ?= torch==2.13.0
 NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
+# In the files' own order. By default the slow ones, which have few tests, would come last and leave a core idle.
+SUITE = -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test lint opinfo models bench gpu release
 
@@ -16,7 +18,7 @@ demo: $(VENV)/.installed
 
 test: lint
 	$(BIN)/musabridge build --emulate cpu
-	$(PYTHON) -m pytest -n 2 --dist loadfile
+	$(PYTHON) $(SUITE)
 
 lint: $(READY)
 	$(BIN)/ruff check .

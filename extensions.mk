@@ -30,7 +30,7 @@ vllm: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready build/cublas/.ready
 # The test suite on each older torch, then on the newest.
 matrix: $(READY) $(OLDER_ENVIRONMENTS)
 	set -e; for python in $(OLDER_TORCH:%=build/torch-%/bin/python) $(PYTHON); do \
-	  $$python -m musabridge build --emulate cpu; $$python -m pytest -n 2 --dist loadfile; done
+	  $$python -m musabridge build --emulate cpu; $$python $(SUITE); done
 
 bench: bench-extensions
 bench-extensions: $(READY) $(CORPUS)/.fetched
