@@ -59,3 +59,11 @@ def occupy_stream(seconds=0.5):
     import torch
 
     torch.musa._sleep(int(seconds * 1.75e9))
+
+
+def lasting_library(namespace):
+    """Older torch goes on listing the operators of a destroyed library, and then cannot import Inductor."""
+    import torch
+
+    torch.library._keep_alive.append(library := torch.library.Library(namespace, "FRAGMENT"))
+    return library

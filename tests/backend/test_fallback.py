@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import run
+from support import lasting_library, run
 
 pytestmark = pytest.mark.usefixtures("musa")
 
@@ -30,7 +30,7 @@ def test_out_is_resized_and_returned():
 
 
 def test_aliased_operands_stay_aliased():
-    library = torch.library.Library("fallback_test", "DEF")
+    library = lasting_library("fallback_test")
     library.define("bump_then_read(Tensor(a!) a, Tensor b) -> Tensor")
     library.define("tail(Tensor(a) x) -> Tensor(a)")
     library.impl("bump_then_read", lambda a, b: (a.add_(1), b.clone())[1], "CPU")

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from support import EMULATOR, TORCHRUN, cli, cpu_emulator_only, run
 
 SCRIPT = Path(__file__).with_name("fine_tune.py")
@@ -15,9 +16,10 @@ def model(request, tmp_path):
         return request.param
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    GPT2LMHeadModel(GPT2Config(vocab_size=100, n_embd=16, n_layer=1, n_head=2)).save_pretrained(
-        tmp_path / "tiny"
-    )
+    # torch 2.9 cannot name the default device once an earlier test has reset it.
+    with torch.device("cpu"):
+        tiny = GPT2LMHeadModel(GPT2Config(vocab_size=100, n_embd=16, n_layer=1, n_head=2))
+    tiny.save_pretrained(tmp_path / "tiny")
     return tmp_path / "tiny"
 
 

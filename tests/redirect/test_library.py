@@ -2,19 +2,18 @@ import itertools
 
 import pytest
 import torch
+from support import lasting_library
 from torch.library import Library
 
-# Never destroyed: older torch goes on listing their operators, and Inductor's import then fails.
-_libraries = []
+_numbers = itertools.count()
 
 
 @pytest.fixture
 def lib(musa):
-    library = Library(f"space{len(_libraries)}", "FRAGMENT")
+    library = lasting_library(f"space{next(_numbers)}")
     library.define("f(Tensor x) -> Tensor")
     library.name = f"{library.ns}::f"
     library.call = lambda device="cuda": getattr(torch.ops, library.ns).f(torch.ones(1, device=device)).item()
-    _libraries.append(library)
     return library
 
 

@@ -90,5 +90,7 @@ def _legacy_types(journal: Journal) -> None:
         if dtype is not None or made_gpu_the_default:
             made_gpu_the_default = dtype is not None
             torch.set_default_device("musa" if made_gpu_the_default else None)
+            if not made_gpu_the_default:  # torch 2.9's get_default_device fails on the None that is left.
+                vars(torch._GLOBAL_DEVICE_CONTEXT).pop("device_context", None)
 
     journal.wrap(torch, "set_default_tensor_type", set_default_tensor_type)
