@@ -47,9 +47,13 @@ def _unless_overflowed(found_inf: Tensor | None) -> Store:
     return store
 
 
-def _descent(gradient: Tensor, store: Store, scale: Tensor | None, maximize: bool) -> Tensor:
+def _descent(
+    gradient: Tensor, value: Tensor, store: Store, scale: Tensor | None, maximize: bool, weight_decay: float
+) -> Tensor:
+    """The gradient to step against: unscaled, with its sign chosen, and with the weight's decay added."""
     wide = widened(gradient) if scale is None else store(gradient, widened(gradient) / scale.reshape(()))
-    return -wide if maximize else wide
+    wide = -wide if maximize else wide
+    return wide.add(value, alpha=weight_decay) if weight_decay else wide
 
 
 def _adam(decoupled: bool) -> Any:
@@ -73,11 +77,12 @@ def _adam(decoupled: bool) -> Any:
     ) -> None:
         store = _unless_overflowed(found_inf)
         for index, parameter in enumerate(parameters):
-            value, gradient = widened(parameter), _descent(gradients[index], store, grad_scale, maximize)
+            value = widened(parameter)
+            gradient = _descent(
+                gradients[index], value, store, grad_scale, maximize, 0 if decoupled else weight_decay
+            )
             if weight_decay and decoupled:
                 value = value * (1 - lr * weight_decay)
-            elif weight_decay:
-                gradient = gradient.add(value, alpha=weight_decay)
             mean = store(means[index], widened(means[index]).lerp(gradient, 1 - beta1))
             square = store(
                 squares[index], (widened(squares[index]) * beta2).addcmul(gradient, gradient, value=1 - beta2)
@@ -113,9 +118,8 @@ def _sgd(
 ) -> None:
     store = _unless_overflowed(found_inf)
     for index, parameter in enumerate(parameters):
-        value, gradient = widened(parameter), _descent(gradients[index], store, grad_scale, maximize)
-        if weight_decay:
-            gradient = gradient.add(value, alpha=weight_decay)
+        value = widened(parameter)
+        gradient = _descent(gradients[index], value, store, grad_scale, maximize, weight_decay)
         if velocities:
             velocity = velocities[index]
             moved = (
@@ -145,9 +149,8 @@ def _adagrad(
 ) -> None:
     store = _unless_overflowed(found_inf)
     for index, parameter in enumerate(parameters):
-        value, gradient = widened(parameter), _descent(gradients[index], store, grad_scale, maximize)
-        if weight_decay:
-            gradient = gradient.add(value, alpha=weight_decay)
+        value = widened(parameter)
+        gradient = _descent(gradients[index], value, store, grad_scale, maximize, weight_decay)
         total = store(sums[index], widened(sums[index]).addcmul(gradient, gradient))
         rate = lr / (1 + (counts[index].reshape(()) - 1) * lr_decay)
         store(parameter, value - (gradient / total.sqrt().add_(eps)).mul_(rate))
