@@ -20,15 +20,11 @@ _AUTOCAST = "AutocastPrivateUse1"
 _GO_BETWEENS = ("torch.library", "torch._ops", "contextlib")
 
 
-def _caller_is_torch() -> bool:
-    """torch's own Python kernels for CUDA are written for NVIDIA's cards, and stay where they are."""
-    return caller_is_torch(*_GO_BETWEENS)
-
-
 def _musa_key(key: Any) -> Any:
     """Takes a key or its name, and gives the same kind of thing."""
     found = _CUDA_KEY.fullmatch(key.name if isinstance(key, torch.DispatchKey) else str(key))
-    if not found or _caller_is_torch():
+    # torch's own Python kernels for CUDA are written for NVIDIA's cards, and stay where they are.
+    if not found or caller_is_torch(*_GO_BETWEENS):
         return key
     name = f"{found[1]}PrivateUse1"
     return name if isinstance(key, str) else torch._C._parse_dispatch_key(name)
