@@ -45,6 +45,9 @@ musaError_t read_properties(musaDeviceProp& properties, int device) {
 
 musaError_t launch(musaStream_t stream, Work work) {
   RETURN_IF_FAILED(enter());
+  // An earlier call's error stays the program's to fetch. Left with CUDA, ATen would take it for its
+  // kernel's.
+  remember(platform_error(true));
   compute(work);
   return after_launch(stream);
 }
