@@ -77,6 +77,42 @@ def test_sparse_gradients():
     assert table.weight.grad.to_dense().tolist() == [[2, 2], [0, 0], [1, 1]]
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda s, x: s.sum(),
+        lambda s, x: s.sum(1, keepdim=True),
+        lambda s, x: s @ x,
+        lambda s, x: torch.addmm(x, s, x),
+        lambda s, x: s.neg_().sin() + s * 2,
+        lambda s, x: x.add_(s),
+        lambda s, x: s * x,
+        lambda s, x: s.select(0, 1),
+        lambda s, x: s.to_sparse().unsqueeze(0).permute(2, 0, 1),
+        lambda s, x: torch.autograd.grad((s @ x.requires_grad_()).sum(), x)[0],
+    ],
+)
+def test_sparse_operators_match_the_cpu(layout, operation):
+    def on(device):
+        x = torch.tensor([[0.0, 2], [3, 4]], device=device)
+        return operation(x.to_sparse(layout=layout), x + 1)
+
+    actual = on("cuda")
+    assert actual.is_cuda
+    torch.testing.assert_close(actual.cpu(), on("cpu"))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_types_that_only_cuda_has_kernels_for(dtype):
+    x = torch.randn(1, 2, 2, 4).to(dtype).float().requires_grad_()
+    narrow = x.detach().to("cuda", dtype).requires_grad_()
+    expected, actual = (torch.nn.functional.avg_pool3d(each, 2) for each in (x, narrow))
+    expected.sum().backward(), actual.sum().backward()
+    torch.testing.assert_close([actual.cpu(), narrow.grad.cpu()], [expected.to(dtype), x.grad.to(dtype)])
+
+
 def test_fallbacks_can_be_reported_or_forbidden():
     code = "import torch; x = torch.ones(2, device='cuda') * 2; x.lgamma(); x.lgamma()"
     assert run(code, "--report").stderr.splitlines()[-1].split() == ["2", "lgamma.out"]

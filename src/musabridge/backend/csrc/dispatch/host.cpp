@@ -3,6 +3,8 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <set>
+
 #include "../runtime/graph.h"
 #include "dispatch.h"
 
@@ -131,6 +133,51 @@ c10::OperatorHandle host_operator(const c10::OperatorHandle& op, torch::jit::Sta
   return op;
 }
 
+// The 16-bit type of all floating operands, if they share one.
+std::optional<at::ScalarType> narrow_type(const torch::jit::Stack& arguments) {
+  std::set<at::ScalarType> types;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& x) {
+      if (x.is_floating_point()) types.insert(x.scalar_type());
+    });
+  }
+  if (types.size() != 1 || c10::elementSize(*types.begin()) != 2) return std::nullopt;
+  return *types.begin();
+}
+
+void call_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack, at::ScalarType narrow) {
+  std::map<c10::TensorImpl*, std::pair<at::Tensor, at::Tensor>> written;
+  for (size_t i = 0; i < stack.size(); ++i) {
+    stack[i] = map_tensors(stack[i], [&](const at::Tensor& x) {
+      if (!x.is_floating_point()) return x;
+      const at::Tensor wide = x.to(at::kFloat);
+      if (is_written(op.schema().arguments()[i])) written[wide.unsafeGetTensorImpl()] = {x, wide};
+      return wide;
+    });
+  }
+  op.callBoxed(stack);
+  for (const auto& [impl, pair] : written) pair.first.resize_as_(pair.second).copy_(pair.second);
+  for (c10::IValue& result : stack) {
+    result = map_tensors(result, [&](const at::Tensor& x) {
+      const auto found = written.find(x.unsafeGetTensorImpl());
+      if (found != written.end()) return found->second.first;
+      return x.scalar_type() == at::kFloat ? x.to(narrow) : x;
+    });
+  }
+}
+
+// Many kernels have 16-bit forms on CUDA alone.
+void call_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  const auto narrow = narrow_type(stack);
+  if (!narrow) return op.callBoxed(stack);
+  const torch::jit::Stack arguments = stack;
+  try {
+    op.callBoxed(stack);
+  } catch (const c10::NotImplementedError&) {
+    call_widened(op, stack = arguments, *narrow);
+  }
+}
+
 }  // namespace
 
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device) {
@@ -157,7 +204,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::D
           map_tensors(arguments[i], [&](const at::Tensor& tensor) { return mirror.to_host(tensor); }));
     }
   }
-  host_operator(op, host).callBoxed(host);
+  call_on_host(host_operator(op, host), host);
 
   mirror.write_back();
   torch::jit::drop(stack, declared.size());

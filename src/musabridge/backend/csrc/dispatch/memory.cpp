@@ -31,9 +31,11 @@ constexpr const char* kCoordinateViews[] = {"_sparse_coo_tensor_with_dims",
                                             "_coalesced_",
                                             "copy_sparse_to_sparse_",
                                             "sparse_resize_",
-                                            "sparse_resize_and_clear_"};
-constexpr const char* kCompressedViews[] = {"crow_indices", "col_indices", "ccol_indices", "row_indices",
-                                            "resize_"};
+                                            "sparse_resize_and_clear_",
+                                            "permute",
+                                            "unsqueeze"};
+constexpr const char* kCompressedViews[] = {"crow_indices", "col_indices", "ccol_indices",
+                                            "row_indices",  "resize_",     "select.int"};
 
 template <c10::DispatchKey key>
 void run_kernel_of(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

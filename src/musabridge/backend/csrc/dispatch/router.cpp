@@ -116,6 +116,17 @@ torch::CppFunction router(Kernel kernel) {
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Router>(kernel));
 }
 
+// torch prefers an operator's composite kernel to a fallback, and that one is written for dense tensors.
+void route_like(c10::DispatchKey host_key, c10::DispatchKey key) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  torch::Library& aten = library("aten", key);
+  for (const c10::OperatorName& name : dispatcher.getRegistrationsForDispatchKey(host_key)) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with("aten::") && !op->hasKernelForDispatchKey(key))
+      aten.impl(c10::toString(name).c_str(), router(nullptr));
+  }
+}
+
 }  // namespace
 
 void register_kernels(std::initializer_list<KernelForms> kernels) {
@@ -133,6 +144,8 @@ void register_fallbacks() {
   }
   for (c10::DispatchKey key : {PrivateUse1, SparsePrivateUse1, SparseCsrPrivateUse1})
     library("_", key).fallback(router(nullptr));
+  route_like(SparseCPU, SparsePrivateUse1);
+  route_like(SparseCsrCPU, SparseCsrPrivateUse1);
 }
 
 void set_composition_loader(std::function<bool(const std::string&)> loader) {
