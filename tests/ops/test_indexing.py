@@ -50,3 +50,34 @@ def test_printing_stays_on_the_device():
     assert (
         repr(torch.tensor([1.5, 0, torch.inf]).cuda()) == "tensor([1.5000, 0.0000,    inf], device='musa:0')"
     )
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: x.roll(5),
+        lambda x: x.roll((1, -7, 0), (0, 1, 0)),
+        lambda x: x.masked_scatter(x > 0, x.flip(0)),
+        lambda x: torch.searchsorted(x.sort().values, x.flip(1)),
+        lambda x: torch.searchsorted(x[0].sort().values, (x / x * x).flip(0), side="right", out_int32=True),
+        lambda x: torch.bucketize(x, torch.arange(-2, 3, device=x.device)),
+        lambda x: torch.nn.functional.unfold(x[None], 2, padding=1),
+        lambda x: torch.histc(x.int() if x.is_cuda else x, 4, -2, 3).float(),
+    ],
+)
+def test_what_cuda_can_capture_replays(operation):
+    x, graph = torch.randn(3, 7).mul(2).round(), torch.cuda.CUDAGraph()
+    static = torch.zeros_like(x, device="cuda")
+    with torch.cuda.graph(graph):
+        result = operation(static)
+    static.copy_(x)
+    graph.replay()
+    torch.testing.assert_close(result.cpu(), operation(x))
+
+
+@pytest.mark.usefixtures("musa")
+@pytest.mark.parametrize("values", [[3, 9, 4, 9], [5, 5], []])
+def test_histc_of_integers_finds_its_own_range(values):
+    counts = torch.tensor(values, dtype=torch.int64, device="cuda").histc(3)
+    assert counts.dtype == torch.int64 and counts.tolist() == torch.tensor(values).float().histc(3).tolist()

@@ -14,6 +14,7 @@ from torch._ops import OpOverload
 
 from musabridge.backend import _C
 from musabridge.backend.ops.composed import (  # noqa: F401
+    binning,
     elementwise,
     indexing,
     networks,

@@ -128,10 +128,11 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 @composes("masked_scatter_")
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require(mask.dtype == torch.bool and source.dtype == x.dtype)
-    positions = _true_positions(mask.expand_as(x))
-    return x.copy_(
-        x.reshape(-1).scatter(0, positions, source.reshape(-1).narrow(0, 0, len(positions))).view(x.shape)
-    )
+    require(x.numel() and source.numel())
+    ranks = mask.expand_as(x).reshape(-1).cumsum(0)
+    require_values(ranks[-1] <= source.numel())
+    taken = source.reshape(-1).index_select(0, (ranks - 1).clamp_(0, source.numel() - 1))
+    return x.copy_(torch.where(mask, taken.view(x.shape), x))
 
 
 @composes("repeat_interleave.Tensor")
@@ -179,6 +180,15 @@ def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     for dim in dims:
         x = x.index_select(dim, torch.arange(x.size(dim) - 1, -1, -1, device=x.device))
     return x
+
+
+@composes("roll")
+def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    require(x.numel() and shifts)
+    rolled = x if dims else x.reshape(-1)
+    for shift, dim in zip(shifts, dims or (0,), strict=True):
+        rolled = torch.cat(rolled.tensor_split([-shift % rolled.size(dim)], dim)[::-1], dim)
+    return rolled.view(x.shape)
 
 
 @composes("embedding_dense_backward")
