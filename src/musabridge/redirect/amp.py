@@ -1,10 +1,13 @@
 """Mixed precision. torch keeps autocast's state for each device type, so `cuda` must become `musa`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
-from musabridge.redirect.forwarding import musa, translating
+from musabridge.redirect.forwarding import as_musa, musa, translating
 
 # Each with the number of arguments at which it means CUDA without saying so, or -1.
 _STATE_FUNCTIONS = {
@@ -15,6 +18,22 @@ _STATE_FUNCTIONS = {
 }
 
 
+def _new_autocast(
+    original: Callable[..., None],
+    self: Any,
+    device_type: str,
+    dtype: torch.dtype | None = None,
+    enabled: bool = True,
+    cache_enabled: bool | None = None,
+) -> None:
+    # Programs ask for these to keep a part exact. Except on CUDA, torch would switch the casts off.
+    widens = as_musa(device_type) == "musa" and dtype in (torch.float32, torch.float64)
+    original(self, as_musa(device_type), dtype, enabled and not widens, cache_enabled)
+    if widens:
+        self._enabled = enabled
+    vars(self).pop("custom_device_mod", None)  # Not used again, and a module cannot be copied or pickled.
+
+
 @patch("autocast")
 def _autocast(journal: Journal) -> None:
     for name, implicit in _STATE_FUNCTIONS.items():
@@ -23,7 +42,7 @@ def _autocast(journal: Journal) -> None:
         journal.set_item(torch.jit._builtins._get_builtin_table(), id(getattr(torch, name)), f"aten::{name}")
     journal.replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("musa"))
     journal.replace(torch, "set_autocast_gpu_dtype", lambda dtype: torch.set_autocast_dtype("musa", dtype))
-    journal.wrap(torch.amp.autocast_mode.autocast, "__init__", translating)
+    journal.wrap(torch.amp.autocast_mode.autocast, "__init__", _new_autocast)
     journal.wrap(torch.amp, "custom_fwd", translating)
 
 
