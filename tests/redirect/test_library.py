@@ -108,3 +108,23 @@ def test_a_custom_factory(lib):
         return torch.ones(1, device=device)
 
     assert g(torch.device("cuda")).is_cuda and g("cuda").is_cuda
+
+
+def test_a_later_kernel_for_cuda_leaves_the_cpus_alone(lib):
+    @torch.library.custom_op(f"{lib.ns}::g", mutates_args=(), device_types=["cuda", "cpu"])
+    def g(x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    g.register_kernel("cuda", plus(2))
+    assert (g(torch.zeros(1)).item(), g(torch.zeros(1).cuda()).item()) == (1, 2)
+
+
+@pytest.mark.parametrize("keys", [["CUDA"], *itertools.permutations(["CUDA", "PrivateUse1"])])
+def test_the_python_dispatcher(lib, keys):
+    lib.impl("f", plus(10), "CompositeExplicitAutograd")
+    for key in keys:
+        getattr(torch.ops, lib.ns).f.default.py_impl(getattr(torch.DispatchKey, key))(
+            plus(1 if key == "CUDA" else 2)
+        )
+    with torch._dispatch.python.enable_python_dispatcher():
+        assert (lib.call(), lib.call("cpu")) == (len(keys) + 1, 11)

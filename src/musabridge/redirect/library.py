@@ -75,6 +75,24 @@ def _library(journal: Journal) -> None:
     journal.wrap(torch._C, "_dispatch_has_kernel_for_dispatch_key", _by_key)
 
 
+def _python_kernel(original: Callable[..., Any], op: Any, k: Any) -> Any:
+    key = _musa_key(k) if isinstance(k, torch.DispatchKey) else k
+    borrowed = vars(op).setdefault("_keys_from_cuda", set())
+    if key != k:
+        if key in op.py_kernels and key not in borrowed:
+            return lambda kernel: kernel
+        borrowed.add(key)
+    elif key in borrowed:
+        borrowed.remove(key)
+        op.py_kernels.pop(key, None)
+    return original(op, key)
+
+
+@patch("py_impl")
+def _python_dispatcher(journal: Journal) -> None:
+    journal.wrap(torch._ops.OperatorBase, "py_impl", _python_kernel)
+
+
 def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, fn: Any = None) -> Any:
     if device_types is None or caller_is_torch("torch.library", "torch._library."):
         return original(op, device_types, fn)
@@ -83,7 +101,14 @@ def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, f
         op._has_musa_kernel = True
     elif "cuda" in types and not getattr(op, "_has_musa_kernel", False):
         types.append("musa")
-    return original(op, types, fn)
+
+    def register(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        # One by one, since torch gives all the types of one call the kernel of the last.
+        for each in types:
+            original(op, each, kernel)
+        return kernel
+
+    return register if fn is None else register(fn)
 
 
 @patch("custom_op")
