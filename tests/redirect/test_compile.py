@@ -8,6 +8,8 @@ from support import run
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import musabridge
+
 pytestmark = [pytest.mark.usefixtures("musa"), pytest.mark.filterwarnings("ignore:.*torch.jit")]
 
 
@@ -180,6 +182,9 @@ def _conditional(x):
         lambda x: x + torch.cuda.is_bf16_supported() + torch.backends.cudnn.is_available(),
         lambda x: nn.functional.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
         lambda x: x + torch.arange(3, device=x.device) + torch.ones(3).to(x.device.type),
+        lambda x: x.cpu().type(torch.cuda.HalfTensor),
+        lambda x: x + torch.get_device_module(x.device).is_available(),
+        lambda x: x + torch.get_device_module().get_device_capability()[0],
         lambda x: x + (x.type() == "torch.cuda.FloatTensor") + f"{x.device}".startswith("cuda"),
     ],
 )
@@ -275,3 +280,51 @@ def test_code_for_the_cpu_is_still_inductors():
         print(torch.compile(lambda x: x + 1)(torch.ones(2)).tolist(), metrics.generated_kernel_count)
     """
     assert run(code).stdout == "[2.0, 2.0] 1\n"
+
+
+def _scripted_helper(x):
+    with torch.autocast("cuda", dtype=torch.float16):
+        return x @ x
+
+
+def test_a_refused_helper_stays_refused_and_spoils_nothing_else():
+    def outer(x):
+        return _scripted_helper(x)
+
+    def innocent(x):
+        return x.is_cuda
+
+    x = torch.ones(1, 1, device="cuda")
+    with pytest.raises(NotImplementedError, match="would ignore"):
+        torch.jit.script(outer)
+    with pytest.raises(torch.jit.Error, match="would ignore"):
+        torch.jit.script(outer)(x)  # The helper now comes from TorchScript's cache.
+    musabridge.deactivate()
+    musabridge.activate()
+    assert torch.jit.script(innocent)(x)
+
+
+def test_a_compilation_unit_sees_its_callers_names():
+    twice = torch.jit.script(_twice)  # noqa: F841
+    unit = torch.jit.CompilationUnit("def first(x):\n  return twice(x)\n")
+    unit.define("def second(x):\n  return twice(x).is_cuda\n")
+    x = torch.ones(1, device="cuda")
+    assert unit.first(x).item() == 2 and unit.second(x)
+
+
+def _twice(x):
+    return x * 2
+
+
+def test_forward_derivatives():
+    """torch compiles some of their formulas with TorchScript."""
+    x = torch.ones(2, 2, device="cuda")
+    assert torch.func.jvp(torch.trace, (x,), (x * 3,))[1].item() == 6
+
+
+def test_an_exported_program_moves_by_cudas_names():
+    from torch.export.passes import move_to_device_pass
+
+    program = torch.export.export(Branches().cuda(), (torch.zeros(2, device="cuda"),))
+    moved = move_to_device_pass(program, {"cuda:0": "cpu", "cuda": "cpu"})
+    assert moved.module()(torch.zeros(2)).is_cpu

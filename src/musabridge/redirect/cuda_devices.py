@@ -25,7 +25,10 @@ class CudaDeviceProperties:
         self.warp_size = getattr(native, "warp_size", architecture.warp_size)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_native"), name)
+        native = object.__getattribute__(self, "_native")
+        if not hasattr(native, name):
+            raise AttributeError(f"torch.musa reports no {name!r} of a card; `mthreads-gmi -q` may show it.")
+        return getattr(native, name)
 
     def __repr__(self) -> str:
         shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
@@ -77,6 +80,21 @@ def _availability(journal: Journal) -> None:
     journal.replace(torch.backends.cuda, "is_built", lambda: True)
     # One frame further up, because the attribute's descriptor is in between.
     journal.compute(torch.version, "cuda", lambda _: reported_cuda_version(caller_sees_cuda(2)))
+
+
+@patch("get_device_module")
+def _device_module(journal: Journal) -> None:
+    """`torch.musa` would tell CUDA-only code a capability on another scale, and lacks CUDA's names."""
+    original = torch.get_device_module
+
+    # Dynamo expects a cache here, and guards on what is inside: torch's function, which has no views.
+    @functools.wraps(original.__wrapped__)
+    @functools.lru_cache(maxsize=0)
+    def get_device_module(device: Any = None) -> Any:
+        module = original(device)
+        return torch.cuda if module is musa() and caller_sees_cuda() else module
+
+    journal.replace(torch, "get_device_module", get_device_module)
 
 
 @patch("cuda.initialization")

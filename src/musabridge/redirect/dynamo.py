@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from musabridge.legacy_types import LegacyType
 from musabridge.patching import Journal, patch
 from musabridge.redirect.cuda_devices import CudaDeviceProperties, reported_cuda_version
-from musabridge.redirect.forwarding import translating
+from musabridge.redirect.forwarding import as_musa, translating
 from musabridge.redirect.views import traced_code_sees_cuda
 
 # Left in the graph, these would be answered for whoever runs it.
@@ -53,8 +54,13 @@ def _build_variable(
     return original(tracer, value, source, *args, **kwargs)
 
 
-def _tensor_type(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    result = original(*args, **kwargs)
+def _tensor_type(original: Callable[..., Any], tensor: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(kind := getattr(args[0], "value", None), LegacyType):
+        # A graph can hold a type's name, but not the type.
+        return tensor.call_method(
+            tracer, "type", [_constant(f"torch.cuda.{kind.__name__}"), *args[1:]], kwargs
+        )
+    result = original(tensor, tracer, *args, **kwargs)
     name = getattr(result, "value", None)
     if isinstance(name, str) and traced_code_sees_cuda():
         return _constant(name.replace("torch.musa.", "torch.cuda."))
@@ -96,6 +102,17 @@ def _dynamo(journal: Journal) -> None:
 def _fake_tensor(journal: Journal) -> None:
     # A fake factory call ends above the kernels that redirect the real one.
     journal.wrap(torch._subclasses.fake_tensor.FakeTensor, "__new__", translating)
+
+
+def _move_program(original: Callable[..., Any], ep: Any, location: Any) -> Any:
+    if isinstance(location, dict):  # torch looks each device up by its true name.
+        location = {as_musa(source): target for source, target in location.items()} | location
+    return original(ep, location)
+
+
+@patch("export.passes", after="torch.export.passes")
+def _export_passes(journal: Journal) -> None:
+    journal.wrap(sys.modules["torch.export.passes"], "move_to_device_pass", _move_program)
 
 
 @patch("dynamo.interface", after="torch._dynamo.device_interface")

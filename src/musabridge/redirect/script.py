@@ -6,7 +6,7 @@ mean the same on an NVIDIA machine.
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from musabridge.patching import Journal, patch
 from musabridge.redirect.views import module_sees_cuda
 
 _KINDS = ("prim::is_cuda", "prim::type", "aten::str", "aten::eq", "aten::ne", "aten::is_autocast_enabled")
+# A source's names are looked up in the caller's frame, from which a wrapper and its journal's are this far.
+_OWN_FRAMES = 2
 
 
 @functools.cache
@@ -27,18 +29,25 @@ def _autocast_query() -> str:
     return f"{library.ns}::{name}"
 
 
-def _refuse_autocast(function: Any) -> None:
-    """TorchScript turns such a block into casts that apply to CUDA's own tensors alone."""
-    for node in function.graph.findAllNodes("prim::CallMethod"):
+def _disarm_autocast(function: Any) -> str | None:
+    """Makes a GPU autocast block raise when it is reached, and gives the message.
+
+    TorchScript turns such a block into casts that apply to CUDA's own tensors alone.
+    """
+    graph, message = function.graph, None
+    for node in graph.findAllNodes("prim::CallMethod"):
         receiver, *arguments = node.inputs()
         kind = re.fullmatch(
             r"__torch__\.torch\.(cuda\.)?amp\.autocast_mode\..*autocast", str(receiver.type())
         )
         if kind and node.s("name") == "__init__" and (kind[1] or arguments[0].toIValue() != "cpu"):
-            raise NotImplementedError(
+            message = (
                 f"{function.name} has a GPU autocast block, which TorchScript would ignore on MUSA.\n"
                 "  Remedy: put the block around the call of the scripted code, or use torch.compile."
             )
+            with graph.insert_point_guard(node):
+                graph.insert("prim::RaiseException", [graph.insertConstant(message)])
+    return message
 
 
 def _replacement(graph: Any, node: Any, sees_cuda: bool) -> Any:
@@ -61,12 +70,15 @@ def _replacement(graph: Any, node: Any, sees_cuda: bool) -> Any:
     return named(inputs[0], kind) if sees_cuda else named(inputs[0], kind, "cuda", "musa")
 
 
-def _rewrite(unit: Any, done: set[str]) -> None:
+def _rewrite(unit: Any, done: set[str]) -> dict[str, str]:
+    """Gives the reason for each function that it refuses."""
+    refused = {}
     for function in unit.get_functions():
         if function.qualified_name in done:
             continue
         done.add(function.qualified_name)
-        _refuse_autocast(function)
+        if reason := _disarm_autocast(function):
+            refused[function.qualified_name] = reason
         graph = function.graph
         sees_cuda = module_sees_cuda(function.qualified_name.removeprefix("__torch__."))
         for node in [node for kind in _KINDS for node in graph.findAllNodes(kind)]:
@@ -75,17 +87,37 @@ def _rewrite(unit: Any, done: set[str]) -> None:
             if value is not None:
                 node.output().replaceAllUsesWith(value)
                 node.destroy()
+    return refused
 
 
-def _in_own_unit(original: Callable[..., Any], unit: Any, *args: Any, **kwargs: Any) -> Any:
+def _finish(unit: Any, done: set[str], earlier: Collection[str] = ()) -> None:
+    """Functions that were compiled earlier are not this compilation's fault."""
+    for name, reason in _rewrite(unit, done).items():
+        if name not in earlier:
+            raise NotImplementedError(reason)
+
+
+def _load(original: Callable[..., Any], unit: Any, *args: Any, **kwargs: Any) -> Any:
     result = original(unit, *args, **kwargs)
-    _rewrite(unit, set())
+    _finish(unit, set())
     return result
+
+
+def _new_unit(original: Callable[..., None], unit: Any, lang: str = "", _frames_up: int = 0) -> None:
+    original(unit, lang, _frames_up + _OWN_FRAMES)
+    _finish(unit, set())
+
+
+def _define(original: Callable[..., None], unit: Any, src: str, rcb: Any = None, _frames_up: int = 0) -> None:
+    original(unit, src, rcb, _frames_up + _OWN_FRAMES)
+    _finish(unit, set())
 
 
 @patch("TorchScript")
 def _script(journal: Journal) -> None:
     _autocast_query()  # Scripts that were saved under musabridge may call it.
+    unit: Any = torch.jit._state._python_cu
+    earlier = {function.qualified_name for function in unit.get_functions()}
     done: set[str] = set()
     depth = 0
 
@@ -98,7 +130,7 @@ def _script(journal: Journal) -> None:
         finally:
             depth -= 1
         if depth == 0:
-            _rewrite(torch.jit._state._python_cu, done)
+            _finish(unit, done, earlier)
         return result
 
     for name in ("_jit_script_compile", "_jit_script_class_compile", "_jit_script_compile_overload"):
@@ -107,6 +139,6 @@ def _script(journal: Journal) -> None:
         journal.wrap(torch.jit._recursive, name, in_shared_unit)
     journal.wrap(torch._C.ScriptModule, "_define", in_shared_unit)
     for name in ("import_ir_module", "import_ir_module_from_buffer"):
-        journal.wrap(torch._C, name, _in_own_unit)
-    for name in ("__init__", "define"):
-        journal.wrap(torch._C.CompilationUnit, name, _in_own_unit)
+        journal.wrap(torch._C, name, _load)
+    journal.wrap(torch._C.CompilationUnit, "__init__", _new_unit)
+    journal.wrap(torch._C.CompilationUnit, "define", _define)

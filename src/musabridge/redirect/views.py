@@ -53,8 +53,12 @@ _declared: set[str] = set()
 
 def _traced_module() -> str | None:
     state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
-    tracer = getattr(state, "current_tx", None)
-    return tracer.output.current_tx.f_globals.get("__name__") if tracer else "torch"
+    root = getattr(state, "current_tx", None)
+    tracer = root and root.output.current_tx
+    # Dynamo's Python versions of built-in functions are not the caller, as the built-in ones are not.
+    while tracer and str(tracer.f_globals.get("__name__")).startswith("torch._dynamo.polyfills"):
+        tracer = tracer.parent
+    return tracer.f_globals.get("__name__") if tracer else "torch"
 
 
 def module_sees_cuda(name: str | None) -> bool:
@@ -77,12 +81,16 @@ def caller_sees_cuda(depth: int = 1) -> bool:
         return False
 
 
-def caller_is_torch(*go_betweens: str) -> bool:
-    """Whether torch called, past any frames of musabridge and of modules whose names begin like these."""
+def calling_module(*go_betweens: str) -> str:
+    """Who called, past any frames of musabridge and of modules whose names begin like these."""
     frame: FrameType | None = sys._getframe(1)
     while frame and str(frame.f_globals.get("__name__")).startswith(("musabridge.", *go_betweens)):
         frame = frame.f_back
-    return frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
+    return str(frame and frame.f_globals.get("__name__"))
+
+
+def caller_is_torch(*go_betweens: str) -> bool:
+    return calling_module(*go_betweens).partition(".")[0] == "torch"
 
 
 def add_aware_package(name: str) -> None:
