@@ -3,7 +3,17 @@ from pathlib import Path
 import pytest
 from support import EMULATOR, TORCHRUN, cli
 
-CHECKS = ["reductions", "movements", "point_to_point", "spellings", "ddp", "mesh", "fsdp2"]
+CHECKS = [
+    "reductions",
+    "movements",
+    "point_to_point",
+    "spellings",
+    "ddp",
+    "compressed",
+    "mesh",
+    "sharded_attention",
+    "fsdp2",
+]
 
 
 def torchrun(*checks, processes=2, **options):

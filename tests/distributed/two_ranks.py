@@ -120,6 +120,32 @@ def ddp():
     parallel(half).square().mean().backward()  # The second pass rebuilds the buckets.
 
 
+def compressed():
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+
+    parallel = nn.parallel.DistributedDataParallel(nn.Linear(1, 1).cuda())
+    parallel.register_comm_hook(None, bf16_compress_hook)
+    parallel(gpu([1.001 + RANK])).backward()
+    assert parallel.module.weight.grad.item() == 1.5
+
+
+def sharded_attention():
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    def attend(q, k, mask):
+        out = nn.functional.scaled_dot_product_attention(q, k, k, mask, enable_gqa=True)
+        return [out, *torch.autograd.grad(out.square().sum(), (q, k))]
+
+    grid = dist.init_device_mesh("cuda", (2,))
+    torch.manual_seed(0)
+    for dim, heads, key_heads, mask in (0, 2, 2, (2, 1, 3, 3)), (1, 4, 2, (3, 3)), (1, 6, 3, None):
+        q, k = (torch.randn(2, each, 3, 8, requires_grad=True) for each in (heads, key_heads))
+        mask = mask and torch.randn(mask)
+        parts = [distribute_tensor(each, grid, [Shard(dim)]) for each in (q, k)]
+        actual = attend(*parts, None if mask is None else distribute_tensor(mask, grid, [Replicate()]))
+        torch.testing.assert_close([each.full_tensor().cpu() for each in actual], attend(q, k, mask))
+
+
 def mesh():
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.tensor import Shard, distribute_tensor

@@ -153,3 +153,10 @@ def test_raw_allocations_are_counted():
     assert torch.cuda.memory_allocated() == before + 4096
     torch.cuda.caching_allocator_delete(pointer)
     assert torch.cuda.memory_allocated() == before
+
+
+@pytest.mark.usefixtures("two_devices")
+def test_the_private_functions_select_a_device():
+    with torch.cuda.device(0):
+        torch._C._cuda_setDevice(1)
+        assert torch._C._cuda_getDevice() == torch.ones(1).cuda().device.index == 1

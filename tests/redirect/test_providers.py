@@ -59,8 +59,8 @@ def test_the_redirect_uses_only_names_that_torch_musa_has(musa, monkeypatch):
 
     source = "".join(path.read_text() for path in (ROOT / "src/musabridge/redirect").glob("*.py"))
     used = set(re.findall(r"musa\(\)\.(\w+)", source))
-    forwarder = forwarding._forwarder
-    monkeypatch.setattr(forwarding, "_forwarder", lambda name: used.add(name) or forwarder(name))
+    forwarder = forwarding.forwarder
+    monkeypatch.setattr(forwarding, "forwarder", lambda name: used.add(name) or forwarder(name))
     musabridge.deactivate()
     musabridge.activate()
     assert len(used) > 40 and used <= set(TORCH_MUSA)

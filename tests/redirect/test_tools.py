@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import subprocess
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -99,3 +100,57 @@ def test_nvml_counts_cards_for_cuda_code_alone():
                 print(error.value)
     """
     assert run(code, CUDA_VISIBLE_DEVICES=1).stdout == "2 Emulated MUSA GPU 1 (CPU) True\n12\n4\n3\n"
+
+
+def test_ctypes_gives_numbers_on_the_callers_scale():
+    code = """if True:
+        runtime, number = ctypes.CDLL("libcudart.so"), ctypes.c_int()
+        runtime.cudaDeviceGetAttribute.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_int
+        for attribute in 75, 76, 10:
+            assert runtime.cudaDeviceGetAttribute(ctypes.byref(number), attribute, 0) == 0
+            numbers.append(number.value)
+        runtime.cudaRuntimeGetVersion(ctypes.byref(number))
+        numbers.append(number.value)
+    """
+    for module, expected in ("plain", [8, 9, 32, 12040]), ("sglang", [3, 1, 32, int(torch.version.musa)]):
+        exec(code, {"__name__": module, "ctypes": ctypes, "numbers": (numbers := [])})
+        assert numbers == expected
+
+
+def test_attention_counts_towards_flops():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    q = torch.ones(1, 2, 8, 64, device="cuda", requires_grad=True)
+    with FlopCounterMode(display=False) as counter:
+        torch.nn.functional.scaled_dot_product_attention(q, q, q).sum().backward()
+    assert counter.get_total_flops() == 114688  # As on an H200.
+
+
+def test_housekeeping_for_nvidias_libraries_does_no_harm():
+    cache = torch.backends.cuda.cufft_plan_cache
+    cache.max_size = 4
+    with torch.autograd.profiler.emit_nvtx(record_shapes=True):
+        spectrum = torch.fft.fft(torch.ones(2, device="cuda"))
+    cache.clear()
+    torch._C._cuda_clearCublasWorkspaces()
+    assert (spectrum.tolist(), cache.size, cache.max_size) == ([2, 0], 0, 4)
+
+
+def test_the_device_module_is_the_callers():
+    for device in None, "cuda:0", torch.ones(1).cuda().device:
+        assert torch.get_device_module(device) is torch.cuda
+    assert torch.get_device_module("cpu") is torch.cpu
+    assert eval("torch.get_device_module()", {"__name__": "sglang", "torch": torch}) is torch.musa
+
+
+def test_dlpack_aliases_and_does_not_claim_cuda():
+    x = torch.ones(2, device="cuda")
+    torch.from_dlpack(x).add_(1)
+    assert x.tolist() == [2, 2] and x.__dlpack_device__()[0].name == "kDLExtDev"
+
+
+def test_what_the_provider_cannot_do_is_explained():
+    with pytest.raises(NotImplementedError, match=r"send tensor\.cpu"):
+        ForkingPickler.dumps(torch.ones(1).cuda())
+    with pytest.raises(AttributeError, match="reports no 'uuid'"):
+        torch.cuda.get_device_properties().uuid  # noqa: B018

@@ -24,6 +24,13 @@ def _cudnn(journal: Journal) -> None:
     journal.add(cudnn, "version", lambda: _CUDNN_VERSION if caller_sees_cuda() else None)
 
 
+@patch("cufft")
+def _plan_cache(journal: Journal) -> None:
+    """No plan is ever kept, so the cache is empty at any capacity."""
+    for name, value in {"size": property(lambda _: 0), "max_size": 0, "clear": lambda _: None}.items():
+        journal.add(torch.backends.cuda.cuFFTPlanCache, name, value)
+
+
 def _allows_tf32(operation: str) -> bool:
     return bool(torch._C._get_fp32_precision_getter("cuda", operation) == "tf32")
 

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from musabridge.architectures import cuda_version
 from musabridge.errors import MusabridgeError
 from musabridge.patching import Journal, patch
-from musabridge.redirect.views import caller_is_torch
+from musabridge.redirect.cuda_devices import CudaDeviceProperties
+from musabridge.redirect.forwarding import musa
+from musabridge.redirect.views import caller_is_torch, calling_module, module_sees_cuda
 from musabridge.sdk import find_sdk
 
 # A library, its twin, and how the names of their symbols begin.
@@ -28,6 +31,28 @@ _PREFIXES = {twin: prefixes for _, twin, *prefixes in _TWINS}
 _FILE_NAME = re.compile(r"lib([A-Za-z]+)(?:-\w+)?\.so[\d.]*")
 # These fill a structure that the caller has laid out as CUDA's.
 _OTHER_LAYOUT = ("cudaGetDeviceProperties", "cudaFuncGetAttributes")
+_CAPABILITY_ATTRIBUTES = {75: "major", 76: "minor"}
+
+
+def _toolkit_version() -> int:
+    major, minor = cuda_version()
+    return major * 1000 + minor * 10
+
+
+def _capability(attribute: int, device: int) -> int | None:
+    if attribute not in _CAPABILITY_ATTRIBUTES:
+        return None
+    return int(
+        getattr(CudaDeviceProperties(musa().get_device_properties(device)), _CAPABILITY_ATTRIBUTES[attribute])
+    )
+
+
+# Calls that write a number which CUDA-only code compares with CUDA's: their further arguments, and its value.
+_ON_CUDAS_SCALE: dict[str, tuple[int, Callable[..., int | None]]] = {
+    "cudaDeviceGetAttribute": (2, _capability),
+    "cudaDriverGetVersion": (0, _toolkit_version),
+    "cudaRuntimeGetVersion": (0, _toolkit_version),
+}
 
 
 def _library_name(path: Any) -> str | None:
@@ -59,6 +84,19 @@ def _open(original: Callable[..., None], self: ctypes.CDLL, name: Any, *args: An
         ) from None
 
 
+def _rescaled(function: Any, argument_count: int, answer: Callable[..., int | None]) -> Any:
+    """The same kind of object as `function`, so that the caller can declare its types."""
+
+    def call(result: Any, *arguments: int) -> int:
+        status = int(function(result, *arguments))
+        if status == 0 and (value := answer(*arguments)) is not None:
+            result[0] = value
+        return status
+
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int), *[ctypes.c_int] * argument_count)
+    return ctypes.cast(signature(call), type(function))
+
+
 def _symbol(original: Callable[..., Any], self: ctypes.CDLL, name: Any) -> Any:
     cuda, own = _PREFIXES.get(_library_name(self._name) or "", ("", ""))
     if not (cuda and isinstance(name, str) and name.startswith(cuda)):
@@ -68,9 +106,13 @@ def _symbol(original: Callable[..., Any], self: ctypes.CDLL, name: Any) -> Any:
         raise AttributeError(
             f"{name}: MUSA lays its result out differently; use torch.cuda.get_device_properties."
         )
-    with contextlib.suppress(AttributeError):
-        return original(self, own + name.removeprefix(cuda))
-    return original(self, own + plain.removeprefix(cuda))
+    try:
+        function = original(self, own + name.removeprefix(cuda))
+    except AttributeError:
+        function = original(self, own + plain.removeprefix(cuda))
+    if plain in _ON_CUDAS_SCALE and module_sees_cuda(calling_module("ctypes")):
+        return _rescaled(function, *_ON_CUDAS_SCALE[plain])
+    return function
 
 
 @patch("ctypes")

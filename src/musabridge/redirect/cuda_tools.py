@@ -54,6 +54,8 @@ class _Runtime:
 @patch("cuda.nvtx")
 def _nvtx(journal: Journal) -> None:
     journal.replace(torch.cuda.nvtx, "_nvtx", _Markers())
+    # It marks each operator for NVIDIA's profiler. torch's, where our ranges go, has the operators anyway.
+    journal.wrap(torch.autograd.profiler.emit_nvtx, "__init__", lambda own, self, *_, **__: own(self, False))
 
 
 @patch("cuda.cudart")

@@ -1,6 +1,7 @@
 """torch.distributed: `nccl` means `mccl`, and CUDA-only code goes on hearing `nccl`."""
 
 import datetime
+import functools
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -72,12 +73,20 @@ class _ProcessGroupNCCL:
         raise NotImplementedError("MUSA has no ProcessGroupNCCL to construct; use new_group(backend='nccl').")
 
 
+def _check_hook(original: Callable[..., None], parallel: Any, hook: Callable[..., Any]) -> None:
+    """By their names, torch keeps the bfloat16 hooks for NCCL. MCCL has that type too."""
+    nameless = functools.wraps(hook)(functools.partial(hook))
+    vars(nameless)["__name__"] = "hook"
+    original(parallel, nameless)
+
+
 @patch("distributed")
 def _distributed(journal: Journal) -> None:
     if not dist.is_available():
         return
     journal.wrap(dist.Backend, "__new__", _new_backend)
     journal.wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
+    journal.wrap(torch.nn.parallel.DistributedDataParallel, "_check_comm_hook", _check_hook)
     wrappers: dict[str, Callable[..., Any]] = {
         "get_backend": _as_seen,
         "get_backend_config": _as_seen,

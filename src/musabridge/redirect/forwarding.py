@@ -48,10 +48,10 @@ def provide(journal: Journal, name: str, value: Any) -> None:
 def forward(journal: Journal, *names: str) -> None:
     """Send these functions to their namesakes, which are looked up when they are called."""
     for name in names:
-        provide(journal, name, _forwarder(name))
+        provide(journal, name, forwarder(name))
 
 
-def _forwarder(name: str) -> Callable[..., Any]:
+def forwarder(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: translating(getattr(musa(), name), *args, **kwargs)
 
 
