@@ -5,6 +5,7 @@ import datetime
 import os
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -131,6 +132,7 @@ def compressed():
 
 def sharded_attention():
     from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+    from torch.distributed.tensor.experimental import context_parallel
 
     def attend(q, k, mask):
         out = nn.functional.scaled_dot_product_attention(q, k, k, mask, enable_gqa=True)
@@ -144,6 +146,12 @@ def sharded_attention():
         parts = [distribute_tensor(each, grid, [Shard(dim)]) for each in (q, k)]
         actual = attend(*parts, None if mask is None else distribute_tensor(mask, grid, [Replicate()]))
         torch.testing.assert_close([each.full_tensor().cpu() for each in actual], attend(q, k, mask))
+    x = torch.randn(1, 2, 8, 8).cuda()
+    with (
+        pytest.raises(RuntimeError, match="sharded sequence"),
+        context_parallel(grid, buffers=[x], buffer_seq_dims=[2]),
+    ):
+        nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
 
 
 def mesh():

@@ -11,7 +11,7 @@ _aten = torch.ops.aten
 _OURS = "_scaled_dot_product_fused_attention_overrideable"
 _TORCH_MUSAS = "_scaled_dot_product_attention_flash_musa"
 _FLOP_COUNTER = "torch.utils.flop_counter"
-_BATCH, _HEADS = 0, 1
+_BATCH, _HEADS, _SEQUENCE = range(3)
 
 
 @patch("FlopCounterMode", after=_FLOP_COUNTER)
@@ -29,6 +29,12 @@ def _layouts(query: Any, key: Any, bias: Any) -> list[tuple[Any, Any, Any]]:
     """The placements, for one dimension of a mesh, of the operands, of the bias and of a number."""
     from torch.distributed.tensor import Replicate, Shard
 
+    if Shard(_SEQUENCE) in query.placements:
+        # `context_parallel` reorders the tokens, and takes the result for a shard whatever its placement.
+        raise NotImplementedError(
+            "Attention over a sharded sequence, as in context_parallel, has no kernel on this device.\n"
+            "  Remedy: shard the batch or the heads."
+        )
     whole = Replicate()
     # Grouped heads must be split at the same groups in the query and the key.
     divides = query.shape[_HEADS] == key.shape[_HEADS] or key.shape[_HEADS] % query.mesh.size() == 0
