@@ -94,6 +94,20 @@ def test_transformer_layers_infer_without_their_fused_kernels():
     torch.testing.assert_close(actual[:, :2].cpu(), expected[:, :2])
 
 
+@pytest.mark.usefixtures("musa")
+@pytest.mark.parametrize("training", [False, True])
+def test_a_mixture_of_experts(training):
+    """transformers chooses how to run one by the card's bandwidth, and counts its tokens with histc."""
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    sizes = dict.fromkeys(("vocab_size", "hidden_size", "intermediate_size"), 32)
+    model = MixtralForCausalLM(MixtralConfig(num_hidden_layers=1, num_attention_heads=8, **sizes))
+    tokens = torch.arange(6)[None]
+    with torch.set_grad_enabled(training):
+        expected = model(tokens).logits
+        torch.testing.assert_close(model.cuda()(tokens.cuda()).logits.cpu(), expected)
+
+
 @pytest.mark.usefixtures("two_devices", "no_fallback")
 def test_a_model_on_the_second_device():
     model, x = (make() for make in MODELS["gpt2"])

@@ -149,8 +149,6 @@ def test_dlpack_aliases_and_does_not_claim_cuda():
     assert x.tolist() == [2, 2] and x.__dlpack_device__()[0].name == "kDLExtDev"
 
 
-def test_what_the_provider_cannot_do_is_explained():
+def test_sending_a_tensor_to_another_process_says_what_to_do():
     with pytest.raises(NotImplementedError, match=r"send tensor\.cpu"):
         ForkingPickler.dumps(torch.ones(1).cuda())
-    with pytest.raises(AttributeError, match="reports no 'uuid'"):
-        torch.cuda.get_device_properties().uuid  # noqa: B018

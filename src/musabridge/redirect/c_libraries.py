@@ -1,21 +1,16 @@
 """`ctypes.CDLL`: NVIDIA's libraries open their MUSA twins, and those answer to CUDA's symbol names."""
 
-import contextlib
 import ctypes
-import os
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from musabridge.architectures import cuda_version
-from musabridge.errors import MusabridgeError
 from musabridge.patching import Journal, patch
-from musabridge.redirect.cuda_devices import CudaDeviceProperties
-from musabridge.redirect.forwarding import musa
+from musabridge.redirect.loaded import library_name, locate
+from musabridge.redirect.properties import ATTRIBUTES, CudaDeviceProperties
 from musabridge.redirect.views import caller_is_torch, calling_module, module_sees_cuda
-from musabridge.sdk import find_sdk
 
 # A library, its twin, and how the names of their symbols begin.
 _TWINS = (
@@ -27,11 +22,9 @@ _TWINS = (
 )
 _TWIN_OF = {library: twin for library, twin, *_ in _TWINS}
 _PREFIXES = {twin: prefixes for _, twin, *prefixes in _TWINS}
-# Wheels add a hash to the name.
-_FILE_NAME = re.compile(r"lib([A-Za-z]+)(?:-\w+)?\.so[\d.]*")
 # These fill a structure that the caller has laid out as CUDA's.
 _OTHER_LAYOUT = ("cudaGetDeviceProperties", "cudaFuncGetAttributes")
-_CAPABILITY_ATTRIBUTES = {75: "major", 76: "minor"}
+_CAPABILITY_ATTRIBUTES = {ATTRIBUTES[name]: name for name in ("major", "minor")}
 
 
 def _toolkit_version() -> int:
@@ -42,9 +35,7 @@ def _toolkit_version() -> int:
 def _capability(attribute: int, device: int) -> int | None:
     if attribute not in _CAPABILITY_ATTRIBUTES:
         return None
-    return int(
-        getattr(CudaDeviceProperties(musa().get_device_properties(device)), _CAPABILITY_ATTRIBUTES[attribute])
-    )
+    return int(getattr(CudaDeviceProperties(device), _CAPABILITY_ATTRIBUTES[attribute]))
 
 
 # Calls that write a number which CUDA-only code compares with CUDA's: their further arguments, and its value.
@@ -55,29 +46,13 @@ _ON_CUDAS_SCALE: dict[str, tuple[int, Callable[..., int | None]]] = {
 }
 
 
-def _library_name(path: Any) -> str | None:
-    found = isinstance(path, str | bytes | os.PathLike) and _FILE_NAME.fullmatch(Path(os.fsdecode(path)).name)
-    return found[1] if found else None
-
-
-def _locate(twin: str) -> str:
-    """The copy that the process has loaded, if any: two runtimes would not know each other's memory."""
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        if _library_name(path := line.split(maxsplit=5)[-1]) == twin:
-            return path
-    with contextlib.suppress(MusabridgeError):
-        if (sdk := find_sdk()) and sdk.library(twin).is_file():
-            return str(sdk.library(twin))
-    return f"lib{twin}.so"
-
-
 def _open(original: Callable[..., None], self: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
-    twin = _TWIN_OF.get(_library_name(name) or "")
+    twin = _TWIN_OF.get(library_name(name) or "")
     # A CUDA build of torch loads NVIDIA's libraries because it links them.
     if twin is None or caller_is_torch("ctypes"):
         return original(self, name, *args, **kwargs)
     try:
-        original(self, _locate(twin), *args, **kwargs)
+        original(self, locate(twin), *args, **kwargs)
     except OSError as error:
         raise OSError(
             f"{name} means lib{twin}.so on MUSA: {error}. Install it into the SDK; the emulator has none."
@@ -98,7 +73,7 @@ def _rescaled(function: Any, argument_count: int, answer: Callable[..., int | No
 
 
 def _symbol(original: Callable[..., Any], self: ctypes.CDLL, name: Any) -> Any:
-    cuda, own = _PREFIXES.get(_library_name(self._name) or "", ("", ""))
+    cuda, own = _PREFIXES.get(library_name(self._name) or "", ("", ""))
     if not (cuda and isinstance(name, str) and name.startswith(cuda)):
         return original(self, name)
     plain = name.removesuffix("_v2")
@@ -124,7 +99,7 @@ def _ctypes(journal: Journal) -> None:
 def _find_library(original: Callable[[str], str | None], name: str) -> str | None:
     if name not in _TWIN_OF or caller_is_torch("ctypes"):
         return original(name)
-    path = _locate(_TWIN_OF[name])
+    path = locate(_TWIN_OF[name])
     return path if Path(path).is_absolute() else original(_TWIN_OF[name])
 
 

@@ -8,31 +8,12 @@ from typing import Any
 import torch
 
 from musabridge import settings
-from musabridge.architectures import architecture_for, cuda_capability, cuda_version
+from musabridge.architectures import cuda_version
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import as_musa, device_index, forward, musa, provide
+from musabridge.redirect.properties import CudaDeviceProperties
 from musabridge.redirect.views import caller_is_torch, caller_sees_cuda
 from musabridge.redirect.visible_devices import all_devices_hidden, note_devices_counted
-
-
-class CudaDeviceProperties:
-    """The provider's properties, with the capability on CUDA's scale."""
-
-    def __init__(self, native: Any) -> None:
-        self._native = native
-        architecture = architecture_for((native.major, native.minor))
-        self.major, self.minor = cuda_capability(architecture)
-        self.warp_size = getattr(native, "warp_size", architecture.warp_size)
-
-    def __getattr__(self, name: str) -> Any:
-        native = object.__getattribute__(self, "_native")
-        if not hasattr(native, name):
-            raise AttributeError(f"torch.musa reports no {name!r} of a card; `mthreads-gmi -q` may show it.")
-        return getattr(native, name)
-
-    def __repr__(self) -> str:
-        shown = ("name", "major", "minor", "total_memory", "multi_processor_count")
-        return f"_CudaDeviceProperties({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
 @functools.cache
@@ -55,8 +36,7 @@ def reported_cuda_version(as_cuda: bool) -> str | None:
 
 
 def _properties(device: Any, as_cuda: bool) -> Any:
-    native = musa().get_device_properties(device_index(device))
-    return CudaDeviceProperties(native) if as_cuda else native
+    return (CudaDeviceProperties if as_cuda else musa().get_device_properties)(device_index(device))
 
 
 def _levels() -> list[str]:

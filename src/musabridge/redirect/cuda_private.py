@@ -10,6 +10,7 @@ _PUBLIC_TWINS = {
     "_cuda_emptyCache": "empty_cache",
     "_cuda_getDevice": "current_device",
     "_cuda_isCurrentStreamCapturing": "is_current_stream_capturing",
+    "_cuda_isInBadFork": "_is_in_bad_fork",
     "_cuda_setDevice": "set_device",
     "_cuda_synchronize": "synchronize",
 }

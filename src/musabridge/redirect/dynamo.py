@@ -9,8 +9,9 @@ import torch
 
 from musabridge.legacy_types import LegacyType
 from musabridge.patching import Journal, patch
-from musabridge.redirect.cuda_devices import CudaDeviceProperties, reported_cuda_version
+from musabridge.redirect.cuda_devices import reported_cuda_version
 from musabridge.redirect.forwarding import as_musa, translating
+from musabridge.redirect.properties import CudaDeviceProperties
 from musabridge.redirect.views import traced_code_sees_cuda
 
 # Left in the graph, these would be answered for whoever runs it.

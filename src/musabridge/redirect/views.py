@@ -16,6 +16,8 @@ AWARE_PACKAGES = (
     "sgl_kernel", "sglang", "vllm", "vllm_musa", "vllm_omni", "xinference",
     # These refuse to load unless `torch.version.cuda` is that of their own build, or None.
     "torchaudio._extension", "torchvision.extension",
+    # Its kernels for CUDA are NVIDIA binaries. For other devices it has plain PyTorch.
+    "bitsandbytes",
 )  # fmt: skip
 # These support MUSA, but recognise it only by finding torch_musa.
 AWARE_OF_TORCH_MUSA = ("accelerate", "transformers")

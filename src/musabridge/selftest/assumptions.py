@@ -16,6 +16,7 @@ import musabridge
 from musabridge.architectures import architecture_for
 from musabridge.redirect import forwarding
 from musabridge.redirect.forwarding import musa
+from musabridge.redirect.properties import CudaDeviceProperties
 from musabridge.selftest.check import Check, NotApplicableError, expect, named
 from musabridge.selftest.comparison import difference
 
@@ -182,6 +183,13 @@ def known_card() -> None:
         expect(warp_size == known.warp_size, f"{card.name} has warps of {warp_size}, not {known.warp_size}")
 
 
+def device_attributes() -> None:
+    """The runtime numbers a card's attributes as CUDA's does."""
+    card = CudaDeviceProperties(0)
+    expect(0 < card.memory_bus_width <= 1 << 14, f"a memory bus of {card.memory_bus_width} bits is unlikely")
+    expect(card.memory_clock_rate > 100_000, f"a memory clock of {card.memory_clock_rate} kHz is unlikely")
+
+
 def late_device_mask() -> None:
     """Programs set the mask after importing torch."""
     code = "import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = ''; print(torch.cuda.device_count())"
@@ -216,6 +224,7 @@ def patch_targets() -> None:
 def checks() -> dict[str, Check]:
     return named(
         known_card,
+        device_attributes,
         forwarded_names,
         patch_targets,
         late_device_mask,

@@ -109,8 +109,13 @@ typedef struct musaPointerAttributes {
   X(musaDevAttrClockRate, 13, clockRate)                                         \
   X(musaDevAttrMultiProcessorCount, 16, multiProcessorCount)                     \
   X(musaDevAttrIntegrated, 18, integrated)                                       \
+  X(musaDevAttrPciBusId, 33, pciBusID)                                           \
+  X(musaDevAttrPciDeviceId, 34, pciDeviceID)                                     \
+  X(musaDevAttrMemoryClockRate, 36, memoryClockRate)                             \
+  X(musaDevAttrGlobalMemoryBusWidth, 37, memoryBusWidth)                         \
   X(musaDevAttrL2CacheSize, 38, l2CacheSize)                                     \
   X(musaDevAttrMaxThreadsPerMultiProcessor, 39, maxThreadsPerMultiProcessor)     \
+  X(musaDevAttrPciDomainId, 50, pciDomainID)                                     \
   X(musaDevAttrComputeCapabilityMajor, 75, major)                                \
   X(musaDevAttrComputeCapabilityMinor, 76, minor)                                \
   X(musaDevAttrMaxSharedMemoryPerMultiprocessor, 81, sharedMemPerMultiprocessor) \
@@ -143,6 +148,11 @@ typedef struct musaDeviceProp {
   int l2CacheSize;
   int integrated;
   int isMultiGpuBoard;
+  int memoryClockRate;  // kHz
+  int memoryBusWidth;   // bits
+  int pciDomainID;
+  int pciBusID;
+  int pciDeviceID;
 } musaDeviceProp;
 
 #ifdef __cplusplus

@@ -127,6 +127,11 @@ musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
       .l2CacheSize = 1 << 20,
       .integrated = 0,
       .isMultiGpuBoard = 0,
+      .memoryClockRate = 1'600'000,
+      .memoryBusWidth = 128,
+      .pciDomainID = 0,
+      .pciBusID = fixed_mask()[device] + 1,
+      .pciDeviceID = 0,
   };
   std::snprintf(properties->name, sizeof properties->name, "Emulated MUSA GPU %d (CPU)",
                 fixed_mask()[device]);
