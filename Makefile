@@ -9,16 +9,22 @@ NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 # In the files' own order. By default the slow ones, which have few tests, would come last and leave a core idle.
 SUITE = -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint opinfo models bench gpu release
+# pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
+COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib || true
+
+.PHONY: demo test native lint opinfo models bench gpu release
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(VENV)/.installed
 	$(BIN)/musabridge run $(PYTHON) -m pip install --no-build-isolation examples/spirals/
 	$(BIN)/musabridge run --report examples/spirals/train.py
 
-test: lint
-	$(BIN)/musabridge build --emulate cpu
+test: $(READY)
+	$(MAKE) --no-print-directory --jobs 2 lint native
 	$(PYTHON) $(SUITE)
+
+native: $(READY)
+	$(BIN)/musabridge build --emulate cpu
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -53,11 +59,13 @@ gpu:
 
 $(VENV)/.installed: pyproject.toml
 	python3 -m venv $(VENV)
-	$(PYTHON) -m pip install --quiet '$(TORCH)' numpy --editable .
+	$(PYTHON) -m pip install --quiet --no-compile '$(TORCH)' numpy --editable .
+	$(COMPILE)
 	touch $@
 
 $(READY): $(VENV)/.installed
-	$(PYTHON) -m pip install --quiet --editable '.[dev]'
+	$(PYTHON) -m pip install --quiet --no-compile --editable '.[dev]'
+	$(COMPILE)
 	touch $@
 
 -include extensions.mk

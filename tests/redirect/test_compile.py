@@ -279,7 +279,9 @@ def test_code_for_the_cpu_is_still_inductors():
         from torch._inductor import metrics
         print(torch.compile(lambda x: x + 1)(torch.ones(2)).tolist(), metrics.generated_kernel_count)
     """
-    assert run(code).stdout == "[2.0, 2.0] 1\n"
+    # Trying out the vector instructions and precompiling a header would take most of the time.
+    done = run(code, TORCHINDUCTOR_VEC_ISA_OK=0, TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=0)
+    assert done.stdout == "[2.0, 2.0] 1\n"
 
 
 def _scripted_helper(x):
