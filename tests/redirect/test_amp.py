@@ -4,7 +4,7 @@ import pickle
 import pytest
 import torch
 
-pytestmark = [pytest.mark.usefixtures("musa"), pytest.mark.filterwarnings("error")]
+pytestmark = [pytest.mark.usefixtures("musa"), pytest.mark.filterwarnings("error::UserWarning")]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -206,12 +206,13 @@ def test_streams_in_compiled_code():
     assert torch.compile(function)(torch.ones(1).cuda()).item() == 3
 
 
-def test_a_compiled_model_trains_as_an_eager_one():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_compiled_model_trains_as_an_eager_one(dynamic):
     model = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True).cuda()
     x = torch.randn(2, 5, 8, device="cuda")
     eager, compiled = (
         torch.autograd.grad(each(x).square().sum(), [*model.parameters()])
-        for each in (model, torch.compile(model))
+        for each in (model, torch.compile(model, dynamic=dynamic))
     )
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-4)
 

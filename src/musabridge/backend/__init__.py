@@ -59,6 +59,7 @@ def register(built: native.Part) -> None:
     torch.utils.rename_privateuse1_backend("musa")
 
     from musabridge.backend import fallbacks, musa
+    from musabridge.backend.ops import shapes
 
     extension.register(lambda name: importlib.import_module(f"{__name__}.ops.composed").load(name))
     torch._register_device_module("musa", musa)
@@ -68,6 +69,7 @@ def register(built: native.Part) -> None:
     torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     vars(torch.version)["musa"] = str(extension.SDK_VERSION)
     fallbacks.configure()
+    shapes.register()
     if torch.distributed.is_available():
         from musabridge.backend.distributed import registration
 

@@ -101,6 +101,8 @@ def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, f
         op._has_musa_kernel = True
     elif "cuda" in types and not getattr(op, "_has_musa_kernel", False):
         types.append("musa")
+    if not torch._library.utils.has_tensor_arg(op._opoverload._schema):
+        return original(op, types, fn)  # Before 2.13, a factory takes only one such call.
 
     def register(kernel: Callable[..., Any]) -> Callable[..., Any]:
         # One by one, since torch gives all the types of one call the kernel of the last.

@@ -188,7 +188,7 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     rolled = x if dims else x.reshape(-1)
     for shift, dim in zip(shifts, dims or (0,), strict=True):
         rolled = torch.cat(rolled.tensor_split([-shift % rolled.size(dim)], dim)[::-1], dim)
-    return rolled.view(x.shape)
+    return rolled.contiguous().view(x.shape)
 
 
 @composes("embedding_dense_backward")
