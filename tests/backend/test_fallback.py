@@ -86,7 +86,7 @@ def test_sparse_gradients():
         lambda s, x: s.sum(1, keepdim=True),
         lambda s, x: s @ x,
         lambda s, x: torch.addmm(x, s, x),
-        lambda s, x: s.neg_().sin() + s * 2,
+        lambda s, x: s.neg_().sin() * 2,
         lambda s, x: x.add_(s),
         lambda s, x: s * x,
         lambda s, x: s.select(0, 1),

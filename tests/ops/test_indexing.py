@@ -81,3 +81,13 @@ def test_what_cuda_can_capture_replays(operation):
 def test_histc_of_integers_finds_its_own_range(values):
     counts = torch.tensor(values, dtype=torch.int64, device="cuda").histc(3)
     assert counts.dtype == torch.int64 and counts.tolist() == torch.tensor(values).float().histc(3).tolist()
+
+
+@pytest.mark.usefixtures("musa")
+@pytest.mark.parametrize(("dtype", "number"), [(torch.float16, -1e9), (torch.bfloat16, -3.4e38)])
+def test_a_mask_value_that_overflows_is_an_error(dtype, number):
+    x = torch.ones(2, dtype=dtype, device="cuda")
+    for fill in lambda value: x.masked_fill(x > 0, value), x.fill_:
+        with pytest.raises(RuntimeError, match="without overflow"):
+            fill(number)
+        assert fill(-torch.inf).isneginf().all()

@@ -28,9 +28,9 @@ def _new_autocast(
 ) -> None:
     # Programs ask for these to keep a part exact. Except on CUDA, torch would switch the casts off.
     widens = as_musa(device_type) == "musa" and dtype in (torch.float32, torch.float64)
-    original(self, as_musa(device_type), dtype, enabled and not widens, cache_enabled)
+    original(self, as_musa(device_type), torch.float16 if widens else dtype, enabled, cache_enabled)
     if widens:
-        self._enabled = enabled
+        self.fast_dtype = dtype
     vars(self).pop("custom_device_mod", None)  # Not used again, and a module cannot be copied or pickled.
 
 

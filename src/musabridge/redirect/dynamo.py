@@ -55,13 +55,16 @@ def _build_variable(
     return original(tracer, value, source, *args, **kwargs)
 
 
-def _tensor_type(original: Callable[..., Any], tensor: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
-    if args and isinstance(kind := getattr(args[0], "value", None), LegacyType):
-        # A graph can hold a type's name, but not the type.
-        return tensor.call_method(
-            tracer, "type", [_constant(f"torch.cuda.{kind.__name__}"), *args[1:]], kwargs
-        )
-    result = original(tensor, tracer, *args, **kwargs)
+def _tensor_method(
+    original: Callable[..., Any], tensor: Any, tx: Any, name: str, args: Any, kwargs: Any
+) -> Any:
+    if name == "type" and args and isinstance(kind := getattr(args[0], "value", None), LegacyType):
+        args = [_constant(f"torch.cuda.{kind.__name__}"), *args[1:]]  # A graph can hold only the type's name.
+    return original(tensor, tx, name, args, kwargs)
+
+
+def _tensor_type(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = original(*args, **kwargs)
     name = getattr(result, "value", None)
     if isinstance(name, str) and traced_code_sees_cuda():
         return _constant(name.replace("torch.musa.", "torch.cuda."))
@@ -80,6 +83,7 @@ def _dynamo(journal: Journal) -> None:
     journal.on_undo(_forget_functions)
     journal.wrap(_variables("tensor").TensorVariable, "method_attr_is_cuda", _is_cuda)
     journal.wrap(_variables("tensor").TensorVariable, "method_type", _tensor_type)
+    journal.wrap(_variables("tensor").TensorVariable, "call_method", _tensor_method)
     journal.wrap(_variables("base").VariableTracker, "build", _build_variable)
     rules = _variables("torch")
     for name in (*_CONSTANT, *_GUARDED):
