@@ -1,5 +1,6 @@
 """Tests run in strict mode on the CPU emulator, or on the one that MUSABRIDGE_EMULATE names."""
 
+import gc
 import os
 
 import pytest
@@ -41,6 +42,14 @@ def no_fallback(musa):
     _C.forbid_fallbacks(True)
     yield
     _C.forbid_fallbacks(False)
+
+
+@pytest.fixture
+def steady_memory():
+    """A collection would free other tests' tensors between two readings of the allocator."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter):

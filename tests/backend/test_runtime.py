@@ -78,6 +78,7 @@ def test_record_stream_delays_reuse(recorded):
     side.synchronize()
 
 
+@pytest.mark.usefixtures("steady_memory")
 def test_blocks_never_overlap_and_all_memory_comes_back():
     torch.cuda.empty_cache()
     before, chance, live = torch.cuda.memory_stats(), random.Random(0), []

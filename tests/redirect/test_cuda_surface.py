@@ -3,7 +3,7 @@ import torch
 from redirect import cuda_surface
 
 pytestmark = [
-    pytest.mark.usefixtures("musa"),
+    pytest.mark.usefixtures("musa", "steady_memory"),
     pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning"),
 ]
 

@@ -147,6 +147,7 @@ def test_nvtx_ranges_nest_and_reach_the_profiler():
     assert {"outer", "inner"} <= {event.name for event in profile.events()}
 
 
+@pytest.mark.usefixtures("steady_memory")
 def test_raw_allocations_are_counted():
     before = torch.cuda.memory_allocated()
     pointer = torch.cuda.caching_allocator_alloc(4096)

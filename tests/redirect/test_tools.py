@@ -28,6 +28,7 @@ def test_the_profiler_sees_time_and_memory_on_the_gpu(activities):
     assert ProfilerActivity.CUDA in torch.profiler.supported_activities()
 
 
+@pytest.mark.usefixtures("steady_memory")
 def test_accelerator():
     accelerator = torch.accelerator
     x = torch.ones(1 << 18, device=accelerator.current_accelerator())
