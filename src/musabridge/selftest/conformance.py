@@ -4,6 +4,7 @@ A case is the text under a `### group/name` line, and leaves its result in `r`. 
 file of cases, run `python -m musabridge.selftest.conformance FILE` on real CUDA.
 """
 
+import gc
 import json
 import re
 import sys
@@ -48,6 +49,7 @@ def _cases(file: Path) -> dict[str, str]:
 def _result(name: str, code: str) -> Any:
     # Outside musabridge's package, so that the case gets the CUDA view.
     program = sys.modules["program"] = ModuleType("program")
+    gc.collect()  # Or an earlier case's tensors could be freed while this one counts memory.
     scope = vars(program)
     scope.update(raises=_raises, close=_close, extension=_extension, here=FOLDER)
     exec(_IMPORTS, scope)
