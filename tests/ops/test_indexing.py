@@ -91,3 +91,12 @@ def test_a_mask_value_that_overflows_is_an_error(dtype, number):
         with pytest.raises(RuntimeError, match="without overflow"):
             fill(number)
         assert fill(-torch.inf).isneginf().all()
+
+
+@pytest.mark.usefixtures("musa")
+@pytest.mark.parametrize(("dtype", "number"), [(torch.float16, -1e9), (torch.bfloat16, -3.4e38)])
+@pytest.mark.parametrize("index", [0, slice(1), [0], [True, False], (0, 0)], ids=str)
+def test_an_assigned_value_that_overflows_is_infinite(index, dtype, number):
+    x = torch.ones(2, 1, dtype=dtype, device="cuda")
+    x[index] = number
+    assert x.tolist() == [[-torch.inf], [1]]

@@ -237,7 +237,8 @@ Tensor predicate_result(const Tensor& out, const Tensor& x) {
 
 void fill_with(const Tensor& out, const Scalar& value) {
   if (nothing_to_do(out)) return;
-  check_fits(value, out.scalar_type());
+  // `x[mask] = -1e9` gives infinity on CUDA. On other devices torch first fills a scalar with the value.
+  if (out.dim() > 0) check_fits(value, out.scalar_type());
   const Tensor number = at::empty({}, at::dtype(out.scalar_type())).fill_(value);
   if (!kMudnnTypes.has(out.scalar_type())) {
     copy_values(out, number.to(out.device(), true), true);
