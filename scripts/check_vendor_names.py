@@ -15,7 +15,10 @@ from musabridge.port.names import translate_header, translate_name
 from musabridge.port.rules import Status
 
 # Blind replacement in the tables (`Cungqr` as `Mungqr`), and half types whose plain name is certain to exist.
-KNOWN_DISAGREEMENTS = re.compile(r"cusolverDnCun\w+|(?:__)?nv_half\w*|CUDA_VERSION")
+# The last two are spelt otherwise by the code that uses them.
+KNOWN_DISAGREEMENTS = re.compile(
+    r"cusolverDnCun\w+|(?:__)?nv_half\w*|CUDA_VERSION|curandStatePhilox4_32_10_t|CUBLAS_TF32_TENSOR_OP_MATH"
+)
 
 
 def main(folder: Path) -> int:

@@ -9,6 +9,7 @@ from support import cli, cpu_emulator_only, execute
 
 from musabridge.core.provider import Provider
 from musabridge.cuda_home import extensions
+from musabridge.selftest import libraries
 
 pytestmark = cpu_emulator_only
 PROGRAMS = Path(__file__).with_name("kernels")
@@ -33,7 +34,7 @@ def run_case(tmp_path_factory):
 
     @functools.cache
     def build(program):
-        nvcc(PROGRAMS / f"{program}.cu", "-lcuda", "-lcurand", "-o", folder / program)
+        nvcc(PROGRAMS / f"{program}.cu", f"-I{libraries.FOLDER}", "-lcuda", "-o", folder / program)
         return folder / program
 
     return lambda program, case, **variables: execute(
@@ -59,7 +60,7 @@ def test_failures_are_reported_with_the_kernels_name(run_case, case):
     ("source", "message"),
     [
         ("#include <mma.h>", "lacks tensor cores"),
-        ("#include <cub/device/device_scan.cuh>", "lacks cub beyond"),
+        ("#include <cub/device/device_spmv.cuh>", "lacks this part of cub"),
         ("__global__ void k(cudaTextureObject_t t) {}", "lacks textures"),
         ("__managed__ int x;", "k.cu:2: error: the CPU emulator has no __managed__"),
         (

@@ -28,7 +28,7 @@ CUresult r = cuMemAlloc_v2(&p, n); r == CUDA_SUCCESS
 cublasLtMatmul(CUBLASLT_EPILOGUE_GELU, CUDA_R_16BF)
 => mublasLtMatmul(MUBLASLT_EPILOGUE_GELU, MUSA_R_16BF)
 curandStatePhilox4_32_10_t s; curand_uniform4(&s); curand(&s)
-=> murand_state_philox4x32_10 s; murand_uniform4(&s); murand(&s)
+=> murandStatePhilox4_32_10_t s; murand_uniform4(&s); murand(&s)
 cufftExecC2C; cusparseSpMM; cusolverDnCungqr; cudnnCreate
 => mufftExecC2C; musparseSpMM; musolverDnCungqr; mudnnCreate
 ncclComm_t c; nvjpegDecode; nvtxRangePushA; nvtx3::mark

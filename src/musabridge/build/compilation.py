@@ -12,7 +12,7 @@ from musabridge.build import dependencies, depfile, flags, remedies
 from musabridge.build.command import Command
 from musabridge.build.scope import Scope, real
 from musabridge.build.shadow import Shadow
-from musabridge.build.toolchain import Toolchain, named_architectures, names_architecture
+from musabridge.build.toolchain import Toolchain, names_architecture
 from musabridge.compile_cache.cache import remove
 from musabridge.core import settings
 from musabridge.core.architectures import ARCHITECTURES, Architecture
@@ -85,7 +85,7 @@ class Compilation:
         """The cards that it is built for. A C++ file names none."""
         words = [*self.command.flags, *self.command.device_flags]
         named = [word.partition("=")[2] for word in words if names_architecture([word])]
-        names = named or named_architectures() or self.toolchain.architectures
+        names = named or self.toolchain.architectures
         return [ARCHITECTURES[name] for name in names if name in ARCHITECTURES] or [*ARCHITECTURES.values()]
 
     def run(self, *action: str) -> int:

@@ -67,7 +67,7 @@ def _toolchain(home: Path, places: Places, command: Command) -> Toolchain:
     needs_target = any(map(command.is_device, command.sources)) and not names_architecture(
         [*command.flags, *command.device_flags]
     )
-    targets = named_architectures() or (toolchain.architectures if toolchain else [])
+    targets = toolchain.architectures if toolchain else named_architectures()
     # A Makefile may go on to link with the host compiler, against CUDA_HOME/lib64.
     may_link = command.mode == "link" or settings.flag(settings.ACTIVE)
     needs_libraries = may_link and not (toolchain and toolchain.can_link())

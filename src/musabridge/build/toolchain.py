@@ -12,7 +12,7 @@ from musabridge.build import flags
 from musabridge.build.scope import exclusions, real
 from musabridge.compile_cache import keys
 from musabridge.compile_cache.cache import Entry
-from musabridge.core import settings
+from musabridge.core import cards, settings
 from musabridge.core.architectures import ARCHITECTURES
 from musabridge.core.atomic import atomic_write
 from musabridge.core.errors import MusabridgeError, blaming
@@ -37,8 +37,7 @@ class Toolchain:
     mcc: str
     sdk_includes: list[str]
     sdk_library_dirs: list[str]
-    # Of the GPUs that are there. Empty where that must be asked each time.
-    architectures: list[str]
+    is_emulated: bool
     # The fields from here on serve code that uses torch. `provider_includes` go in front of `torch_includes`.
     torch_includes: list[str] = field(default_factory=list)
     provider_includes: list[str] = field(default_factory=list)
@@ -53,6 +52,11 @@ class Toolchain:
     entries: list[str] = field(default_factory=list)
     # Empty until the libraries have been built, which compiling alone does not wait for.
     run_paths: list[str] = field(default_factory=list)
+
+    @property
+    def architectures(self) -> list[str]:
+        """Those that are asked for, or the emulated card's. Empty where the GPUs must be asked."""
+        return named_architectures() or ([cards.emulated().architecture.name] if self.is_emulated else [])
 
     def can_link(self) -> bool:
         """If it can, the libraries stay in the cache while this process lives."""

@@ -14,7 +14,7 @@ from musabridge import compile_cache, emulator
 from musabridge.build import assertions, flags, forwarding
 from musabridge.build.toolchain import Toolchain, VendorMissingError, named_architectures
 from musabridge.compile_cache import eviction, keys
-from musabridge.core.architectures import DEFAULT_ARCHITECTURE, architecture_for
+from musabridge.core.architectures import architecture_for
 from musabridge.core.atomic import atomic_write, staged
 from musabridge.core.errors import MusabridgeError, naming_files
 from musabridge.core.sdk import Sdk, find_sdk
@@ -65,8 +65,9 @@ class Toolkit:
             if toolchain := Toolchain.load(self._path, self._places):
                 return toolchain
             includes = [sdk.include, *([sdk.include / "nvidia"] if platform == "nvidia" else [])]
-            cards = [DEFAULT_ARCHITECTURE.name] if platform else []
-            toolchain = Toolchain(str(self._path), str(sdk.mcc), [*map(str, includes)], [str(sdk.lib)], cards)
+            toolchain = Toolchain(
+                str(self._path), str(sdk.mcc), [*map(str, includes)], [str(sdk.lib)], bool(platform)
+            )
             torch_support.describe(toolchain, self._installation.is_ours)
             if not platform:  # Our own emulators report torch's assertions as they are.
                 assertions.enforce(toolchain)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from musabridge import compile_cache
 from musabridge.compile_cache.part import Flags
-from musabridge.core.cards import CARDS
+from musabridge.core.cards import CARDS, DEFAULT
 from musabridge.core.errors import MusabridgeError
 from musabridge.core.sdk import Sdk
 from musabridge.emulator.cuda_toolkit import cuda_flags
@@ -26,7 +26,13 @@ class EmulatedSdk(Sdk):
 
 
 def _cards_flag() -> str:
-    rows = ('{{"{}",{},{}}}'.format(card.name, *card.capability) for card in CARDS.values())
+    """The first row, which has no name, is for when no card is chosen."""
+    rows = (
+        '{{"{}",{},{},{},{},{}}}'.format(
+            name, *card.capability, card.architecture.warp_size, *card.shared_kib
+        )
+        for name, card in {"": DEFAULT, **CARDS}.items()
+    )
     return f"-DMUSA_EMULATOR_CARDS={','.join(rows)}"
 
 

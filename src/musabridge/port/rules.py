@@ -116,7 +116,7 @@ TOOLKIT_NAMES = (
     ),
     Row("cudaGridDependencySynchronize|cudaTriggerProgrammaticLaunchCompletion", "void", reason=_NO_OVERLAP),
     Row("nvcuda", "mtmusa", reason="for wmma, see [warps](porting.md#warps)"),
-    Row("curandStatePhilox4_32_10_t", "murand_state_philox4x32_10"),
+    Row("CUBLAS_TF32_TENSOR_OP_MATH", "MUBLAS_MATH_MODE_TP32_TENSOR", reason="as torch_musa sets it"),
     Row(r"__nv_(cvt_\w+_to_\w+)", r"__musa_\1"),
     Row("nv_(bfloat162?)", r"mt_\1"),
     Row("(?:__)?nv_(half2?(?:_raw)?)", r"__\1"),

@@ -46,7 +46,7 @@ class CudaDeviceProperties:
         self._index, self._native = index, musa().get_device_properties(index)
         architecture = architecture_for((self._native.major, self._native.minor))
         self.major, self.minor = cuda_capability(architecture)
-        self.warp_size = getattr(self._native, "warp_size", architecture.warp_size)
+        self.warp_size = 32  # As ported kernels have it, on every card.
         self.gcnArchName = self._native.name  # As on NVIDIA's cards.
 
     def __getattr__(self, name: str) -> Any:

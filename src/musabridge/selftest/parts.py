@@ -22,6 +22,7 @@ PARTS = {
     "operators": Part("operators"),
     "assumptions": Part("assumptions"),
     "extension": Part("extension", seconds=900),
+    "libraries": Part("libraries", seconds=900),
     "kernels": Part("conformance", ("kernels",), seconds=900, is_default=False),
 }
 

@@ -2,7 +2,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
-#include <curand_kernel.h>
 #include <math_constants.h>
 
 #include "cases.h"
@@ -86,20 +85,6 @@ CASE(fp8) {
     EXPECT(four.x == 1 && four.y == -448 && four.z == 0.3125f && four.w == 448);
     EXPECT(__nv_cvt_float_to_fp8(1e9f, __NV_NOSAT, __NV_E5M2) == 0x7c && int(__nv_fp8_e5m2(half(7))) == 7);
     EXPECT(__high2float(__nv_cvt_fp8x2_to_halfraw2(0x4038, __NV_E4M3)) == 2);
-  });
-}
-
-CASE(philox) {
-  in_block(1, [] __device__() {
-    curandStatePhilox4_32_10_t state;
-    curand_init(0, 0, 0, &state);
-    const uint4 known = curand4(&state);  // The answer that the generator's authors publish.
-    EXPECT(known.x == 0x6627e8d5 && known.y == 0xe169c58d && known.z == 0xbc57ac4c && known.w == 0x9b00dbd8);
-    curand_init(0, 0, 2, &state);
-    EXPECT(near(curand_uniform(&state), 0xbc57ac4c * 0x1p-32));
-    float squares = 0;
-    for (int n = 0; n < 10000; ++n) squares += powf(curand_normal(&state), 2);
-    EXPECT(fabsf(squares - 10000) < 500);
   });
 }
 

@@ -10,9 +10,6 @@
 
 namespace musa::emulator {
 
-// Both emulate an MTT S5000's architecture, mp_31.
-constexpr int kMajor = 3, kMinor = 1;
-
 // A variable that says neither yes nor no leaves the default.
 bool flag(const char* variable, bool otherwise = false);
 // Counts graph executables in, or with -1 out. One too many is a fault, as with the real driver.

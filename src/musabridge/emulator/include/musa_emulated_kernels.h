@@ -49,6 +49,8 @@ struct Launch {
 struct Kernel {
   const char* name;
   unsigned launch_bound;
+  // The `__MUSA_ARCH__` that it was built for, or 0 if it suits any.
+  int architecture;
   // The arguments. `run_row` leaves them as they are, so that a graph can replay the launch.
   void* closure;
   void (*run_row)(const void* closure);

@@ -18,6 +18,7 @@
   X(musaErrorInsufficientDriver, 35, "the driver is missing or too old")                        \
   X(musaErrorNoDevice, 100, "no MUSA-capable device is detected")                               \
   X(musaErrorInvalidDevice, 101, "invalid device ordinal")                                      \
+  X(musaErrorNoKernelImageForDevice, 209, "no kernel image is available for the device")        \
   X(musaErrorInvalidResourceHandle, 400, "invalid resource handle")                             \
   X(musaErrorIllegalState, 401, "the operation cannot be performed in the present state")       \
   X(musaErrorNotReady, 600, "device not ready")                                                 \

@@ -59,5 +59,6 @@ def _write_names(root: Path, toolkit: Path) -> None:
     (root / "include" / "nvidia").symlink_to(Path("..", "..", toolkit.name, "include"))
     layout.write_musa_names(root)
     remove(root / "blank")
-    for header in (_HERE / "include" / "clang").iterdir():
-        shutil.copyfile(header, root / "include" / header.name)
+    # cuBLAS's and cuFFT's own headers come in wheels of hundreds of megabytes.
+    for folder in ("libraries", "clang"):
+        layout.copy_headers(folder, root / "include")

@@ -10,7 +10,6 @@ from pathlib import Path
 from musabridge.core import settings
 from musabridge.emulator.mcc.options import Options
 
-MACROS = ("-D__MUSA__=1", "-D__MUSACC__=", "-D__MUSACC_VER_MAJOR__=5", "-D__MUSACC_VER_MINOR__=1")
 _SHOWN_ERRORS = 20
 
 
@@ -53,7 +52,7 @@ class Compiler:
         """With `sdk_include` in place of the SDK's headers, and the forwarding headers still last."""
         options = self.options
         forced = ("musa_runtime.h", *first_headers, *options.forced_includes)
-        words = [*self.host_compiler, *options.for_host, *MACROS, *options.macros]
+        words = [*self.host_compiler, *options.for_host, *options.predefined, *options.macros]
         words += [word for pair in self.search() for word in pair]
         words += ["-isystem", str(sdk_include), *(word for name in forced for word in ("-include", name))]
         texts, rules = [], []

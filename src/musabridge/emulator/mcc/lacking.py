@@ -7,8 +7,8 @@ from collections.abc import Iterator
 FEATURES = {
     "tensor cores (wmma)": r"\b(?:mma\.h|wmma|mtmusa)\b",
     "textures and surfaces": r"\b(?:(?:tex|surf)[123]D\w*|musa\w*(?:Texture|Surface)\w*|texture_\w+\.h)",
-    "thrust's algorithms and containers": r"\bthrust\b",
-    "cub beyond reduce, scan, load and store for warps and blocks": r"\bcub\b",
+    "this part of thrust": r"\bthrust\b",
+    "this part of cub": r"\bcub\b",
     "libcu++'s atomics, barriers and pipelines": r"\bmusa/|\bmusa_(?:pipeline|awbarrier)|__pipeline_\w+",
     "this part of cooperative groups": r"\bcooperative_groups\b|\bcg\b",
     "this part of the maths libraries": r"\bmu(?:blas|rand|fft|sparse|solver|Complex)\w*",

@@ -51,7 +51,7 @@ _SPELLINGS = (
     (r"^(_*)nv_", r"\1mt_"),
     (r"^__NV_", "__MT_"),
     (r"^mublas_v2\.h", "mublas.h"),
-    (r"^murandStatePhilox4_32_10_t", "murand_state_philox4x32_10"),
+    (r"^MUBLAS_TF32_TENSOR_OP_MATH", "MUBLAS_MATH_MODE_TP32_TENSOR"),  # As torch_musa sets it.
 )
 # These answer as a MUSA card and SDK do. include/nvidia/musa_runtime_api.h declares them.
 _EMULATED = re.compile(
@@ -59,7 +59,8 @@ _EMULATED = re.compile(
     r"|(?:Get|PeekAt)LastError)|CUDA(?:RT)?_VERSION"
 )
 # Words such as `cuda` and `current`, which a macro must not capture.
-_ORDINARY = re.compile(r"(?!curand)[a-z]+|[A-Z]{1,5}")
+_ORDINARY = re.compile(r"[a-z]+|[A-Z]{1,5}")
+_WHOLE_NAMES = {"curand"}
 _LIBRARIES = ("cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver")
 # Where a header declares a name, as opposed to using it or giving it to a parameter.
 _DECLARATION = re.compile(r"(?:#\s*define|struct|class|enum|\})\s+(\w+)|\b(\w+)\s*(?:\(|=\s*\d)|\b(\w+_t)\b")
@@ -68,19 +69,42 @@ _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _KEPT = ("cub/**/*.cuh", "thrust/**/*.h", "cooperative_groups/*.h", "[!cn]*.h", "cooperative_groups.h")
 # What torch's headers ask any device compiler for.
 _ALWAYS_THERE = ("musa_fp16.h", "musa_bf16.h", "musa_fp8.h", "thrust/complex.h")
+
+
+def _each(template: str, names: str) -> str:
+    return "".join(f"{template.format(name)} " for name in names.split())
+
+
 # The CPU emulator's headers that stand for several of the SDK's.
 _ALSO_KNOWN_AS = {
     "musa_runtime.h": "vector_types.h vector_functions.h driver_types.h builtin_types.h device_functions.h "
     "device_launch_parameters.h device_atomic_functions.h math_functions.h musa_device_runtime_api.h",
-    "emulated/cub.h": "cub/cub.cuh cub/version.cuh cub/util_type.cuh cub/util_ptx.cuh "
-    "cub/thread/thread_operators.cuh "
-    + " ".join(
-        f"cub/{a}/{a}_{b}.cuh" for a in ("block", "warp") for b in ("reduce", "scan", "load", "store")
+    "emulated/cub.h": "cub/version.cuh cub/util_ptx.cuh cub/thread/thread_operators.cuh "
+    + _each("cub/block/block_{}.cuh", "reduce scan load store")
+    + _each("cub/warp/warp_{}.cuh", "reduce scan load store"),
+    "emulated/cub_sorts.h": "cub/cub.cuh cub/util_type.cuh "
+    + _each("cub/block/block_{}.cuh", "exchange radix_sort")
+    + _each("cub/iterator/{}_iterator.cuh", "constant_input counting_input discard_output transform_input")
+    + _each(
+        "cub/device/device_{}.cuh",
+        "histogram merge_sort partition radix_sort reduce run_length_encode scan segmented_radix_sort "
+        "segmented_reduce select",
     ),
-    "murand_kernel.h": "murand.h",
+    "murand_kernel.h": _each("murand{}.h", "_normal _uniform _lognormal _poisson _philox4x32_10")
+    + "murand.h",
     "musa_pipeline.h": "musa_pipeline_primitives.h",
-    "cooperative_groups.h": "cooperative_groups/reduce.h cooperative_groups/scan.h",
-    "emulated/thrust.h": "thrust/complex.h thrust/functional.h thrust/pair.h thrust/swap.h thrust/tuple.h",
+    "cooperative_groups.h": _each("cooperative_groups/{}.h", "reduce scan memcpy_async"),
+    "emulated/thrust.h": _each("thrust/{}.h", "complex functional pair swap tuple version"),
+    "emulated/thrust_vectors.h": _each("thrust/system/musa/{}.h", "error execution_policy")
+    + _each("thrust/iterator/{}_iterator.h", "constant counting discard permutation reverse transform zip")
+    + _each(
+        "thrust/{}.h",
+        "adjacent_difference advance binary_search copy count device_free device_malloc device_ptr "
+        "device_vector distance equal execution_policy extrema fill find for_each gather generate "
+        "host_vector inner_product logical memory merge partition reduce remove replace reverse scan "
+        "scatter sequence set_operations sort system_error tabulate transform transform_reduce "
+        "transform_scan unique",
+    ),
     "emulated/standard.h": "musa/functional musa/std/array musa/std/cstdint musa/std/functional "
     "musa/std/limits musa/std/tuple musa/std/type_traits musa/std/utility",
 }
@@ -97,8 +121,9 @@ def _put(path: Path, text: str) -> None:
     atomic_write(path, text)
 
 
-def _copy_headers(source: Path, target: Path) -> None:
+def copy_headers(folder: str, target: Path) -> None:
     """Not with copytree, whose folders would be read-only where the installation's are."""
+    source = _OWN_HEADERS / folder
     for header in source.rglob("*.h"):
         _put(target / header.relative_to(source), header.read_text())
 
@@ -113,7 +138,8 @@ def write_headers(root: Path, toolkit: Path | None) -> None:
     include, blank = root / "include", root / "blank"
     cuda_names: set[str] = set()
     if toolkit is None:
-        _copy_headers(_OWN_HEADERS / "cpu", include)
+        copy_headers("cpu", include)
+        copy_headers("libraries", include)
         for header in (_RUNTIME_HEADER, _RUNTIME_HEADER.with_name("musa_emulated_kernels.h")):
             shutil.copyfile(header, include / header.name)
         for ours, names in _ALSO_KNOWN_AS.items():
@@ -139,7 +165,7 @@ def write_headers(root: Path, toolkit: Path | None) -> None:
 
 def write_musa_names(root: Path) -> set[str]:
     """Write MUSA's headers over NVIDIA's in `root/include/nvidia`. Returns the CUDA names of those."""
-    _copy_headers(_OWN_HEADERS / "nvidia", root / "include")
+    copy_headers("nvidia", root / "include")
     shutil.copyfile(_RUNTIME_HEADER, root / "include" / "emulated" / _RUNTIME_HEADER.name)
     _write_templates(root)
     return {name for title, family in _FAMILIES.items() for name in _write_family(root, title, family)}
@@ -151,8 +177,8 @@ def _write_family(root: Path, title: str, family: Family) -> set[str]:
     patterns = (*family.headers.split(), *family.sources.split())
     files = {path for each in patterns for path in (include / "nvidia").glob(each + "*")}
     text = _COMMENT.sub(" ", "".join(path.read_text("latin-1") for path in sorted(files)))
-    words = set(re.findall(rf"\b(?:{'|'.join(family.prefixes.split())})\w+", text))
-    words = {word for word in words if not _ORDINARY.fullmatch(word)}
+    words = set(re.findall(rf"\b(?:{'|'.join(family.prefixes.split())})\w*", text))
+    words -= {*family.prefixes.split(), *filter(_ORDINARY.fullmatch, words)} - _WHOLE_NAMES
     # By value where there is one, which a project's own `#define cudaX musaX` cannot undo.
     values = dict(re.findall(r"#define\s+(cuda\w+)[ \t]+(0x\w+|\d+)\s*\n", text))
     aliases = {_musa(word): values.get(word, word) for word in words if not _EMULATED.fullmatch(word)}
@@ -205,7 +231,7 @@ def write_libraries(root: Path, toolkit: Path | None) -> list[Path]:
     targets = {"musart": [runtime, *find("cudart")]} | {_musa(name): find(name) for name in _LIBRARIES}
     if not toolkit:
         # Only names to link against: what there is of these is in their headers.
-        targets |= {name: [runtime] for name in ("musa", "mublas", "murand")}
+        targets |= {name: [runtime] for name in ("musa", "mublas", "murand", "mufft")}
     else:
         # The driver comes with the GPU; the toolkit may have a stub of it.
         drivers = [*toolkit.glob("lib*/stubs/libcuda.so"), *Path("/usr/lib").glob("*/libcuda.so.1")]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from musabridge.core.errors import MusabridgeError
 from musabridge.emulator.mcc import clang_headers
-from musabridge.emulator.mcc.compiler import MACROS
 from musabridge.emulator.mcc.layout import SETTINGS
 from musabridge.emulator.mcc.options import UsageError, parse
 
@@ -56,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
         return 1
     words = [program, f"--cuda-path={toolkit}", "--cuda-gpu-arch=sm_80", "-Wno-unknown-cuda-version", "-w"]
     words += ["-Xclang", "-fcuda-allow-variadic-functions"]  # For NVIDIA's libcu++.
-    words += [*MACROS, f"-DMUSA_EMULATOR_ARCH={options.architecture}", "-include", "clang_prelude.h"]
+    words += [*options.predefined, "-include", "clang_prelude.h"]
     words += [*_for_clang(arguments), "-isystem", str(include), "-isystem", f"{toolkit}/include"]
     read: list[bytes] = []
     for side in _PASSES:

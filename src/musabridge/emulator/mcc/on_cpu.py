@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from musabridge.emulator.mcc import checks, lacking
-from musabridge.emulator.mcc.compiler import Compiler
+from musabridge.emulator.mcc import checks, lacking, shared_memory
+from musabridge.emulator.mcc.compiler import Compiler, refuse
 from musabridge.emulator.mcc.passes import Passes
 from musabridge.emulator.mcc.rewriting import rewrite
 
@@ -29,6 +29,8 @@ class CpuCompiler(Compiler):
             # Or two extensions would share the `__shared__` variables of functions with the same name.
             flags.append("-fno-gnu-unique")
         self.call([*self.host_compiler, *flags, *_AS_DEVICE_CODE, "-c", str(rewritten), "-o", self.output])
+        symbols = self.call(["readelf", "-sWC", self.output]) if Path(self.output).is_file() else ""
+        refuse(shared_memory.excesses(symbols, self.options.architecture, self.source))
 
     def _joined(self, host: str, device: str) -> str:
         if self._own_code(host) == self._own_code(device):

@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from musabridge.emulator.mcc import checks
-from musabridge.emulator.mcc.compiler import MACROS, Compiler, refuse
+from musabridge.emulator.mcc.compiler import Compiler, refuse
 from musabridge.emulator.mcc.options import Options
 
 # Clang always allows the first two. Without the third, each file gets its own `extern __device__` variable.
@@ -57,7 +57,7 @@ class NvidiaCompiler(Compiler):
         definitions.write_text("".join("#define {} {}\n".format(*_definition(macro)) for macro in odd_macros))
         forced = [str(include / "emulated" / "prelude.h"), str(definitions), *options.forced_includes]
         words = [nvcc, *_AS_CLANG, "-arch=native" if Path("/dev/nvidiactl").exists() else "-arch=sm_90"]
-        words += [*options.for_nvcc, *MACROS, f"-DMUSA_EMULATOR_ARCH={options.architecture}"]
+        words += [*options.for_nvcc, *options.predefined]
         words += [macro for macro in options.macros if macro not in odd_macros]
         for option, folder in [
             *self.search(),

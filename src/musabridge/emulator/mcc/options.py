@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from musabridge.core import cards
+
+_MACROS = ("-D__MUSA__=1", "-D__MUSACC__=", "-D__MUSACC_VER_MAJOR__=5", "-D__MUSACC_VER_MINOR__=1")
 _PAIRS = (
     "-o",
     "-x",
@@ -49,12 +52,17 @@ class Options:
     action: str | None = None
     inputs: list[str] = field(default_factory=list)
     output: str | None = None
-    architecture: int = 310
+    # Of all the targets, only this one is compiled.
+    architecture: int = field(default_factory=lambda: cards.emulated().architecture.macro)
     search: list[tuple[str, str]] = field(default_factory=list)
     macros: list[str] = field(default_factory=list)
     forced_includes: list[str] = field(default_factory=list)
     depfile: str | None = None
     for_nvcc: list[str] = field(default_factory=list)
+
+    @property
+    def predefined(self) -> list[str]:
+        return [*_MACROS, f"-DMUSA_EMULATOR_ARCH={self.architecture}"]
 
     @property
     def for_host(self) -> list[str]:

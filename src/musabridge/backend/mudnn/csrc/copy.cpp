@@ -60,19 +60,31 @@ Tensor staged_like(const Tensor& x, c10::Device device) {
 
 void copy_stored(const Tensor& to, const Tensor& from, bool non_blocking);
 
+// False if muDNN lacks either type, on this card or on all.
+bool copy_with_mudnn(const Tensor& to, const Tensor& from) {
+  if (!kMudnnTypes.has(to.scalar_type()) || !kMudnnTypes.has(from.scalar_type())) return false;
+  const bool converts = to.dtype() != from.dtype();
+  try {
+    unary(to, from.scalar_type(), converts ? dnn::Unary::Mode::CAST : dnn::Unary::Mode::IDENTITY, from);
+    return true;
+  } catch (const VendorFailure& failure) {
+    // Every other way ends in moving integers.
+    const bool has_another_way = converts || to.is_floating_point();
+    if (failure.is_refusal && has_another_way && guarded(Guard::refusal_passes_on)) return false;
+    throw;
+  }
+}
+
 void copy_on_device(const Tensor& to, const Tensor& from) {
   if (same_bytes(to, from)) return transfer(to, from, musaMemcpyDeviceToDevice, true);
-  if (!converts_on_device(to, from)) {
-    if (to.is_complex() && !from.is_complex() && kMudnnTypes.has(from.scalar_type())) {
-      fill_with(at::imag(to), 0);
-      return copy_on_device(at::real(to), from);
-    }
-    note_fallback("copy_", [&] { return describe({to, from}); });
-    return copy_stored(to, from.cpu(), false);
+  if (copy_with_mudnn(to, from)) return;
+  if (to.dtype() == from.dtype()) return copy_on_device(as_bits(to), as_bits(from));
+  if (to.is_complex() && !from.is_complex() && kMudnnTypes.has(from.scalar_type())) {
+    fill_with(at::imag(to), 0);
+    return copy_on_device(at::real(to), from);
   }
-  if (!kMudnnTypes.has(to.scalar_type())) return copy_on_device(as_bits(to), as_bits(from));
-  unary(to, from.scalar_type(),
-        to.dtype() == from.dtype() ? dnn::Unary::Mode::IDENTITY : dnn::Unary::Mode::CAST, from);
+  note_fallback("copy_", [&] { return describe({to, from}); });
+  copy_stored(to, from.cpu(), false);
 }
 
 void upload(const Tensor& to, const Tensor& from, bool non_blocking) {

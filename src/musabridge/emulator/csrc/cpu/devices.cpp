@@ -19,18 +19,10 @@ namespace {
 std::atomic<bool> entered = false, forked = false;
 thread_local int selected_device = 0;
 
-struct Card {
-  const char* name;
-  int major, minor;
-};
-
-// Null if the variable names none that is known.
-const Card* chosen_card() {
-  static constexpr Card kNameless = {"", kMajor, kMinor}, kCards[] = {MUSA_EMULATOR_CARDS};
-  const char* name = std::getenv("MUSABRIDGE_EMULATOR_CARD");
-  if (!name || !*name) return &kNameless;
+const Card* find_card(const char* name) {
+  static constexpr Card kCards[] = {MUSA_EMULATOR_CARDS};
   for (const Card& card : kCards) {
-    if (std::strcmp(card.name, name) == 0) return &card;
+    if (std::strcmp(card.name, name ? name : "") == 0) return &card;
   }
   return nullptr;
 }
@@ -72,6 +64,11 @@ musaError_t enter_device(int device) {
 
 }  // namespace
 
+const Card* played_card() {
+  static const Card* card = find_card(std::getenv("MUSABRIDGE_EMULATOR_CARD"));
+  return card;
+}
+
 long number(const char* variable, long otherwise) {
   const char* text = std::getenv(variable);
   return text && *text ? std::atol(text) : otherwise;
@@ -80,6 +77,7 @@ long number(const char* variable, long otherwise) {
 musaError_t enter() {
   if (forked) return musaErrorInitializationError;
   if (device_work_stopped()) return musaErrorMusartUnloading;
+  if (!played_card()) return poison(musaErrorInvalidValue, "MUSABRIDGE_EMULATOR_CARD names no known card");
   return fixed_mask().empty() ? musaErrorNoDevice : poisoned();
 }
 
@@ -122,19 +120,18 @@ musaError_t musaSetDevice(int device) {
 
 musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
   RETURN_IF_FAILED(enter_device(device));
-  static const Card* card = chosen_card();
-  if (!card) return remember(musaErrorInvalidValue, "MUSABRIDGE_EMULATOR_CARD names no known card");
+  const Card* card = played_card();
   static const int cores = static_cast<int>(std::max(1u, std::thread::hardware_concurrency()));
   *properties = {
       .name = "",
       .totalGlobalMem = memory_per_device(),
       .totalConstMem = 64 << 10,
-      .sharedMemPerBlock = 48 << 10,
-      .sharedMemPerBlockOptin = 192 << 10,
-      .sharedMemPerMultiprocessor = 192 << 10,
+      .sharedMemPerBlock = card->shared_kib << 10,
+      .sharedMemPerBlockOptin = card->most_shared_kib << 10,
+      .sharedMemPerMultiprocessor = card->most_shared_kib << 10,
       .major = card->major,
       .minor = card->minor,
-      .warpSize = 32,
+      .warpSize = card->warp_size,
       .clockRate = 1'750'000,
       .multiProcessorCount = cores,
       .maxThreadsPerBlock = 1024,

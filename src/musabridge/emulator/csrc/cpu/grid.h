@@ -12,8 +12,10 @@
 
 namespace musa_emulated {
 
+// A warp of 128 shuffles and votes as four of 32.
 constexpr unsigned kWarpSize = 32, kMaxThreads = 1024;
-constexpr size_t kDefaultSharedBytes = 48 << 10, kMaxSharedBytes = 192 << 10;
+// Of any card.
+constexpr size_t kMaxSharedBytes = 192 << 10;
 
 struct Job {
   const char* name;

@@ -40,6 +40,14 @@ musaError_t refuse(const Kernel& kernel, musaError_t error, const std::string& r
 musaError_t check(const Kernel& kernel, void* inside_kernel, const Launch& launch) {
   musaDeviceProp limits;
   RETURN_IF_FAILED(musaGetDeviceProperties(&limits, emulator::current_device()));
+  const int architecture = limits.major * 100 + limits.minor * 10;
+  // Where no card is chosen, the emulator is the one that the kernel was built for.
+  if (*emulator::played_card()->name && kernel.architecture && kernel.architecture != architecture) {
+    return refuse(kernel, musaErrorNoKernelImageForDevice,
+                  "it was built for mp_" + std::to_string(kernel.architecture / 10) +
+                      ", and the card is mp_" + std::to_string(architecture / 10) +
+                      ". Build it again with this --card.");
+  }
   const dim3 grid = launch.grid, block = launch.block;
   const unsigned threads = block.x * block.y * block.z;
   if (!fits(grid, limits.maxGridSize) || !fits(block, limits.maxThreadsDim) || threads > kMaxThreads) {
@@ -51,12 +59,13 @@ musaError_t check(const Kernel& kernel, void* inside_kernel, const Launch& launc
                   "blocks of " + spelled(block) + " exceed its __launch_bounds__ of " +
                       std::to_string(kernel.launch_bound));
   }
-  if (launch.shared_bytes <= kDefaultSharedBytes) return musaSuccess;
+  if (launch.shared_bytes <= limits.sharedMemPerBlock) return musaSuccess;
   const size_t allowed = allowed_dynamic_shared(_Unwind_FindEnclosingFunction(inside_kernel));
   if (launch.shared_bytes <= allowed) return musaSuccess;
   return refuse(kernel, musaErrorInvalidValue,
                 std::to_string(launch.shared_bytes) + " bytes of dynamic shared memory exceed the " +
-                    std::to_string(allowed) + " that its MaxDynamicSharedMemorySize attribute allows");
+                    std::to_string(allowed) +
+                    " that the card and its MaxDynamicSharedMemorySize attribute allow");
 }
 
 }  // namespace
@@ -83,16 +92,23 @@ void submit(const Kernel& kernel) {
 }
 
 musaError_t allow_dynamic_shared(const void* kernel, int bytes) {
-  RETURN_IF_FAILED(bytes < 0 || size_t(bytes) > kMaxSharedBytes ? musaErrorInvalidValue : emulator::enter());
+  RETURN_IF_FAILED(emulator::enter());
+  const size_t most = emulator::played_card()->most_shared_kib << 10;
+  if (bytes < 0 || size_t(bytes) > most) {
+    return emulator::remember(musaErrorInvalidValue,
+                              "the card has " + std::to_string(most) + " bytes of shared memory for a block");
+  }
   std::lock_guard lock(allowances.mutex);
   allowances.by_device_and_kernel[{emulator::current_device(), kernel}] = bytes;
   return musaSuccess;
 }
 
 int allowed_dynamic_shared(const void* kernel) {
+  if (emulator::enter()) return 0;
+  const int unasked = emulator::played_card()->shared_kib << 10;
   std::lock_guard lock(allowances.mutex);
   const auto found = allowances.by_device_and_kernel.find({emulator::current_device(), kernel});
-  return found == allowances.by_device_and_kernel.end() ? kDefaultSharedBytes : found->second;
+  return found == allowances.by_device_and_kernel.end() ? unasked : found->second;
 }
 
 musaError_t register_symbol(const void* symbol, size_t bytes) {

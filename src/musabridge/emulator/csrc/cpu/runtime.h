@@ -5,6 +5,15 @@
 
 namespace musa::emulator {
 
+// A row of core/cards.py.
+struct Card {
+  const char* name;
+  int major, minor, warp_size;
+  size_t shared_kib, most_shared_kib;
+};
+
+// Not null once `enter` has succeeded.
+const Card* played_card();
 // Begins a call that needs a context. From the first one on, the device mask is fixed.
 musaError_t enter();
 int visible_devices();

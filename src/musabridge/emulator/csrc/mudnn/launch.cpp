@@ -25,6 +25,16 @@ int current_device() {
   return device;
 }
 
+// torch_musa's core/device.py reports both from this capability on.
+bool has_bfloat16_and_tf32() {
+  static const bool has = [] {
+    musaDeviceProp card;
+    if (musaGetDeviceProperties(&card, current_device())) throw Refusal{Status::EXECUTION_FAILED};
+    return std::pair(card.major, card.minor) >= std::pair(2, 2);
+  }();
+  return has;
+}
+
 // The calling thread's dispatch state belongs to the program, not to the device.
 struct PlainDispatch {
   c10::impl::ForceDispatchKeyGuard keys{
@@ -183,6 +193,7 @@ at::Tensor Launch::maybe_empty(const Tensor& descriptor) const {
   if (descriptor.rank_ == 0) return {};
   const at::IntArrayRef sizes(descriptor.sizes_, descriptor.rank_),
       strides(descriptor.strides_, descriptor.rank_);
+  supported(descriptor.type_ != Tensor::Type::BFLOAT16 || has_bfloat16_and_tf32());
   // Hardware gives wrong data and hangs.
   if (*std::min_element(strides.begin(), strides.end()) < 0) throw Refusal{Status::EXECUTION_FAILED};
   return device_tensor(descriptor.address_, sizes, strides, kScalarTypes[static_cast<int>(descriptor.type_)]);
@@ -203,7 +214,7 @@ at::Tensor Launch::dense(const Tensor& descriptor, bool optional) const {
 }
 
 bool Launch::tf32(Convolution::ComputeMode mode) const {
-  return handle_.allow_tf32_ && mode == Convolution::ComputeMode::TENSOR;
+  return handle_.allow_tf32_ && mode == Convolution::ComputeMode::TENSOR && has_bfloat16_and_tf32();
 }
 
 Status run(Handle& handle, const MemoryMaintainer* scratch,

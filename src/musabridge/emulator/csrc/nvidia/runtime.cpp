@@ -36,8 +36,8 @@ musaError_t read_properties(musaDeviceProp& properties, int device) {
 #undef READ
   std::snprintf(properties.name, sizeof properties.name, "Emulated MUSA GPU (%.200s)", real.name);
   properties.totalGlobalMem = real.totalGlobalMem;
-  properties.major = kMajor;
-  properties.minor = kMinor;
+  properties.major = 3;  // An MTT S5000's architecture, mp_31.
+  properties.minor = 1;
   return musaSuccess;
 }
 

@@ -12,6 +12,13 @@
 #define MUSA_FORMAT musa_emulated::Bfloat16
 #define MUSA_NAME(before, after) before##bfloat16##after
 #define MUSA_REPEAT __bfloat162bfloat162
+// torch_musa's MUSADtype.muh computes with bfloat16 only from mp_22 on.
+#if defined(MUSA_EMULATOR_ARCH) && MUSA_EMULATOR_ARCH < 220
+#define MUSA_ARITHMETIC \
+  __attribute__((noipa, error("this card has no bfloat16 arithmetic; convert to float first"))) inline
+#else
+#define MUSA_ARITHMETIC inline
+#endif
 #ifndef __MUSA_NO_BFLOAT16_CONVERSIONS__
 #define MUSA_WITH_CONVERSIONS
 #define MUSA_FROM_HALF

@@ -10,6 +10,7 @@
 #define MUSA_FORMAT musa_emulated::Half
 #define MUSA_NAME(before, after) before##half##after
 #define MUSA_REPEAT __half2half2
+#define MUSA_ARITHMETIC inline
 #ifndef __MUSA_NO_HALF_CONVERSIONS__
 #define MUSA_WITH_CONVERSIONS
 #endif

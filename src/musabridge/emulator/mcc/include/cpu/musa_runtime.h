@@ -1,6 +1,7 @@
 // The runtime, and under mcc the kernel language.
 #pragma once
 
+#include <library_types.h>
 #include <musa_runtime_api.h>
 
 #ifdef __MUSACC__

@@ -1,5 +1,5 @@
 // cub's collectives for warps and blocks: reduce, scan, load and store. Each algorithm gives the same result,
-// so one serves for all.
+// so one serves for all. The names and the version are those of MooreThreads/muAlg.
 #pragma once
 
 #include <emulated/lanes.h>
@@ -8,9 +8,9 @@
 #include <iterator>
 #include <limits>
 
-#define CUB_VERSION 200200
-#define CUB_MAJOR_VERSION 2
-#define CUB_MINOR_VERSION 2
+#define CUB_VERSION 101702
+#define CUB_MAJOR_VERSION 1
+#define CUB_MINOR_VERSION 17
 #define CUB_PTX_WARP_THREADS 32
 #define CUB_MIN(a, b) ((b) < (a) ? (b) : (a))
 #define CUB_MAX(a, b) ((b) > (a) ? (b) : (a))
@@ -89,7 +89,7 @@ MUSA_FUNCTOR(ArgMin, A, b.value < a.value || (a.value == b.value && b.key < a.ke
 #undef MUSA_FUNCTOR
 
 inline unsigned LaneId() { return musa_emulated::lane(); }
-inline unsigned WarpId() { return musa_emulated::thread_rank() / warpSize; }
+inline unsigned WarpId() { return musa_emulated::thread_rank() / CUB_PTX_WARP_THREADS; }
 inline void CTA_SYNC() { __syncthreads(); }
 
 template <int Width, class T>
@@ -118,7 +118,7 @@ constexpr int kStorageUnit = 16;
 template <class T, int Threads>
 class BlockCollective {
  protected:
-  static constexpr int kWarps = (Threads + warpSize - 1) / warpSize;
+  static constexpr int kWarps = (Threads + CUB_PTX_WARP_THREADS - 1) / CUB_PTX_WARP_THREADS;
 
  public:
   struct TempStorage {
@@ -130,8 +130,8 @@ class BlockCollective {
 
  protected:
   T& slot(int index) { return storage_.slots[index].Alias(); }
-  const int rank_ = musa_emulated::thread_rank(), warp_ = rank_ / warpSize;
-  const musa_emulated::Segment lanes_{warpSize};
+  const int rank_ = musa_emulated::thread_rank(), warp_ = rank_ / CUB_PTX_WARP_THREADS;
+  const musa_emulated::Segment lanes_{CUB_PTX_WARP_THREADS};
 
  private:
   static TempStorage& own_storage() {
@@ -221,12 +221,14 @@ using BlockLoad = detail::Tile<T, X * Y * Z, Items, How == BLOCK_LOAD_STRIPED, f
 template <class T, int X, int Items, BlockStoreAlgorithm How = BLOCK_STORE_DIRECT, int Y = 1, int Z = 1,
           int = 0>
 using BlockStore = detail::Tile<T, X * Y * Z, Items, How == BLOCK_STORE_STRIPED, false>;
-template <class T, int Items, WarpLoadAlgorithm How = WARP_LOAD_DIRECT, int Width = warpSize, int = 0>
+template <class T, int Items, WarpLoadAlgorithm How = WARP_LOAD_DIRECT, int Width = CUB_PTX_WARP_THREADS,
+          int = 0>
 using WarpLoad = detail::Tile<T, Width, Items, How == WARP_LOAD_STRIPED, true>;
-template <class T, int Items, WarpStoreAlgorithm How = WARP_STORE_DIRECT, int Width = warpSize, int = 0>
+template <class T, int Items, WarpStoreAlgorithm How = WARP_STORE_DIRECT, int Width = CUB_PTX_WARP_THREADS,
+          int = 0>
 using WarpStore = detail::Tile<T, Width, Items, How == WARP_STORE_STRIPED, true>;
 
-template <class T, int Width = warpSize, int = 0>
+template <class T, int Width = CUB_PTX_WARP_THREADS, int = 0>
 struct WarpReduce : detail::WarpCollective<Width> {
   using detail::WarpCollective<Width>::WarpCollective;
 
@@ -258,7 +260,7 @@ struct WarpReduce : detail::WarpCollective<Width> {
   }
 };
 
-template <class T, int Width = warpSize, int = 0>
+template <class T, int Width = CUB_PTX_WARP_THREADS, int = 0>
 struct WarpScan : detail::WarpCollective<Width> {
   using detail::WarpCollective<Width>::WarpCollective;
 
@@ -318,10 +320,10 @@ struct BlockReduce : detail::BlockCollective<T, X * Y * Z> {
   template <class Combine>
   T Reduce(T value, Combine combine, int valid = X * Y * Z) {
     valid = min(valid, X * Y * Z);
-    value = this->lanes_.reduce(value, combine, valid - this->warp_ * warpSize);
+    value = this->lanes_.reduce(value, combine, valid - this->warp_ * CUB_PTX_WARP_THREADS);
     if (this->lanes_.rank == 0) this->slot(this->warp_) = value;
     __syncthreads();
-    for (int warp = 1; this->rank_ == 0 && warp * warpSize < valid; ++warp)
+    for (int warp = 1; this->rank_ == 0 && warp * CUB_PTX_WARP_THREADS < valid; ++warp)
       value = combine(value, this->slot(warp));
     return value;
   }
@@ -415,7 +417,8 @@ class BlockScan : public detail::BlockCollective<T, X * Y * Z> {
     const auto& lanes = this->lanes_;
     const T through_own = lanes.scan(detail::fold(in, combine), combine);
     const T before_own = lanes.read(through_own, lanes.rank - 1);
-    if (lanes.rank == warpSize - 1 || this->rank_ == X * Y * Z - 1) this->slot(this->warp_) = through_own;
+    if (lanes.rank == CUB_PTX_WARP_THREADS - 1 || this->rank_ == X * Y * Z - 1)
+      this->slot(this->warp_) = through_own;
     __syncthreads();
     Prefix warps{false, through_own}, earlier_warps = warps,
                                       prefix = initial ? Prefix{true, *initial} : warps;

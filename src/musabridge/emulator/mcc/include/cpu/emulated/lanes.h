@@ -10,7 +10,7 @@ struct Segment {
   unsigned width, rank, first, mask;
 
   explicit Segment(unsigned width) : width(width), rank(lane() % width), first(lane() - rank) {
-    mask = ~0u >> (warpSize - width) << first;
+    mask = ~0u >> (kLanes - width) << first;
   }
 
   template <class T>

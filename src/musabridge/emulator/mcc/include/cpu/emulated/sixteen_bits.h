@@ -113,24 +113,26 @@ inline MUSA_TWO __lowhigh2highlow(MUSA_TWO a) { return {a.y, a.x}; }
 
 // Arithmetic. Each row gives the function's name for one value and for a pair, and its result from doubles.
 
-#define MUSA_UNARY(one, two, result)    \
-  inline MUSA_ONE one(MUSA_ONE first) { \
-    const double a = MUSA_WIDE(first);  \
-    return MUSA_NARROW(rn, result);     \
-  }                                     \
-  inline MUSA_TWO two(MUSA_TWO a) { return {one(a.x), one(a.y)}; }
-#define MUSA_BINARY(one, two, result)                         \
-  inline MUSA_ONE one(MUSA_ONE first, MUSA_ONE second) {      \
-    const double a = MUSA_WIDE(first), b = MUSA_WIDE(second); \
-    return MUSA_NARROW(rn, result);                           \
-  }                                                           \
-  inline MUSA_TWO two(MUSA_TWO a, MUSA_TWO b) { return {one(a.x, b.x), one(a.y, b.y)}; }
+#define MUSA_UNARY(one, two, result)             \
+  MUSA_ARITHMETIC MUSA_ONE one(MUSA_ONE first) { \
+    const double a = MUSA_WIDE(first);           \
+    return MUSA_NARROW(rn, result);              \
+  }                                              \
+  MUSA_ARITHMETIC MUSA_TWO two(MUSA_TWO a) { return {one(a.x), one(a.y)}; }
+#define MUSA_BINARY(one, two, result)                             \
+  MUSA_ARITHMETIC MUSA_ONE one(MUSA_ONE first, MUSA_ONE second) { \
+    const double a = MUSA_WIDE(first), b = MUSA_WIDE(second);     \
+    return MUSA_NARROW(rn, result);                               \
+  }                                                               \
+  MUSA_ARITHMETIC MUSA_TWO two(MUSA_TWO a, MUSA_TWO b) { return {one(a.x, b.x), one(a.y, b.y)}; }
 #define MUSA_FUSED(one, two, result)                                       \
-  inline MUSA_ONE one(MUSA_ONE a, MUSA_ONE b, MUSA_ONE c) {                \
+  MUSA_ARITHMETIC MUSA_ONE one(MUSA_ONE a, MUSA_ONE b, MUSA_ONE c) {       \
     const double sum = double{MUSA_WIDE(a)} * MUSA_WIDE(b) + MUSA_WIDE(c); \
     return MUSA_NARROW(rn, result);                                        \
   }                                                                        \
-  inline MUSA_TWO two(MUSA_TWO a, MUSA_TWO b, MUSA_TWO c) { return {one(a.x, b.x, c.x), one(a.y, b.y, c.y)}; }
+  MUSA_ARITHMETIC MUSA_TWO two(MUSA_TWO a, MUSA_TWO b, MUSA_TWO c) {       \
+    return {one(a.x, b.x, c.x), one(a.y, b.y, c.y)};                       \
+  }
 #define MUSA_SATURATED(value) ((value) > 0 ? fmin(value, 1) : 0)
 #define MUSA_OPERATION(name, result)                   \
   MUSA_BINARY(__h##name, __h##name##2, result)         \
@@ -197,9 +199,9 @@ inline int __hisinf(MUSA_ONE a) { return isinf(MUSA_WIDE(a)) ? (a.__x >> 15 ? -1
 
 // Operators, which torch's builder switches off.
 
-#define MUSA_OPERATOR(T, symbol, function)                                    \
-  inline T operator symbol(const T& a, const T& b) { return function(a, b); } \
-  inline T& operator symbol## = (T & a, const T& b) { return a = function(a, b); }
+#define MUSA_OPERATOR(T, symbol, function)                                             \
+  MUSA_ARITHMETIC T operator symbol(const T& a, const T& b) { return function(a, b); } \
+  MUSA_ARITHMETIC T& operator symbol## = (T & a, const T& b) { return a = function(a, b); }
 #define MUSA_RELATION(T, symbol, function) \
   inline bool operator symbol(const T& a, const T& b) { return function(a, b); }
 #define MUSA_STEP(T, symbol, function, one)                        \
@@ -240,6 +242,7 @@ inline MUSA_TWO atomicAdd(MUSA_TWO* address, MUSA_TWO value) {
 }
 #endif
 
+#undef MUSA_ARITHMETIC
 #undef MUSA_BINARY
 #undef MUSA_BOTH_WAYS
 #undef MUSA_COMPARISON

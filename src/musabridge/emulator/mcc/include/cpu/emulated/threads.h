@@ -14,9 +14,12 @@ using musa_emulated::builtins::blockDim;
 using musa_emulated::builtins::blockIdx;
 using musa_emulated::builtins::gridDim;
 using musa_emulated::builtins::threadIdx;
-constexpr int warpSize = 32;
+constexpr int warpSize = MUSA_EMULATOR_ARCH < 310 ? 128 : 32;
 
 namespace musa_emulated {
+
+// A public porting note found the shuffles and ballots of an S4000 to act on so many of its 128 lanes.
+constexpr int kLanes = 32;
 
 template <class Body>
 void run_row(const void* closure) {
@@ -32,7 +35,7 @@ void run_row(const void* closure) {
 
 template <class Body>
 __attribute__((always_inline)) inline void launch_body(const char* name, unsigned bound, const Body& body) {
-  submit({name, bound, new Body(body), run_row<Body>,
+  submit({name, bound, MUSA_EMULATOR_ARCH, new Body(body), run_row<Body>,
           [](void* closure) { delete static_cast<Body*>(closure); }});
 }
 
@@ -41,7 +44,7 @@ constexpr unsigned max_threads(unsigned threads = 0, unsigned = 0, unsigned = 0)
 }
 
 inline unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
-inline unsigned lane() { return thread_rank() % warpSize; }
+inline unsigned lane() { return thread_rank() % kLanes; }
 
 template <class T>
 T from_lane(unsigned mask, T value, unsigned source) {
@@ -57,8 +60,8 @@ T from_lane(unsigned mask, T value, unsigned source) {
 
 inline unsigned segment_bits(int width) {
   if (width < 1 || width > warpSize || (width & (width - 1)))
-    trap("a shuffle's width is not 1, 2, 4, 8, 16 or 32");
-  return width - 1;
+    trap("a shuffle's width is not a power of two up to warpSize");
+  return (width - 1) % kLanes;
 }
 
 template <class T>
@@ -69,20 +72,20 @@ T shuffle(unsigned mask, T value, int source, int width) {
 
 template <class T>
 T shuffle_up(unsigned mask, T value, unsigned distance, int width) {
-  const unsigned own = lane(), step = distance % warpSize;
+  const unsigned own = lane(), step = distance % kLanes;
   return from_lane(mask, value, (own & segment_bits(width)) >= step ? own - step : own);
 }
 
 template <class T>
 T shuffle_down(unsigned mask, T value, unsigned distance, int width) {
-  const unsigned own = lane(), source = own + distance % warpSize;
+  const unsigned own = lane(), source = own + distance % kLanes;
   return from_lane(mask, value, source <= (own | segment_bits(width)) ? source : own);
 }
 
 // A lane may read from an earlier segment, but not from a later one.
 template <class T>
 T shuffle_xor(unsigned mask, T value, int flipped, int width) {
-  const unsigned own = lane(), source = (own ^ flipped) % warpSize;
+  const unsigned own = lane(), source = (own ^ flipped) % kLanes;
   return from_lane(mask, value, source <= (own | segment_bits(width)) ? source : own);
 }
 

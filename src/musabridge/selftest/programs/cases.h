@@ -1,4 +1,4 @@
-// A program of named cases, written for CUDA. It runs the one that its argument names.
+// A program of named cases, written for CUDA. It runs the one that its argument names, or all.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -58,8 +58,9 @@ void in_block(dim3 block, Body body) {
   EXPECT(finished.holds({int(block.x * block.y * block.z)}));
 }
 
-int main(int, char** arguments) {
-  cases.at(arguments[1])();
+int main(int count, char** arguments) {
+  if (count > 1) cases.at(arguments[1])();
+  for (auto each = cases.begin(); count == 1 && each != cases.end(); ++each) each->second();
   const cudaError_t launch = cudaGetLastError(), run = cudaDeviceSynchronize();
   puts(cudaGetErrorString(launch ? launch : run));
 }
