@@ -34,7 +34,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -67,11 +67,16 @@ opinfo: $(READY)
 models: $(READY)
 	$(PYTHON) -m pytest -m download tests
 
-# Ports five real projects, and checks that nothing else in them changed. Then, on the CPU emulator, installs
-# three of them and builds vLLM's layer kernels for two torches, and checks what they compute.
+# The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
+cards: $(READY)
+	$(PYTHON) -m pytest -n 2 -m cards tests/selftest
+
+# Ports ten real projects, and checks that nothing else in them changed. Then, on the CPU emulator, installs
+# eight of them and builds vLLM's layer kernels for two torches, and checks what they compute.
 corpus: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready
 	$(PYTHON) tests/projects/check_corpus.py $(CORPUS)
 	rm -rf $(CPU_BUILDS)
+	$(PYTHON) -m pip install --quiet scipy rich
 	$(PYTHON) tests/projects/check_projects.py --emulate cpu $(CORPUS) $(CPU_BUILDS)
 	build/torch-2.9.1/bin/python $(VLLM_ON_CPU) $(CPU_BUILDS)/vllm-2.9/vllm.so
 	$(PYTHON) $(VLLM_ON_CPU) $(CPU_BUILDS)/vllm/vllm.so
@@ -139,7 +144,7 @@ $(READY): $(INSTALLED)
 	$(COMPILE)
 	touch $@
 
-$(CORPUS)/.fetched:
+$(CORPUS)/.fetched: tests/projects/fetch_corpus.py
 	python3 tests/projects/fetch_corpus.py $(CORPUS)
 	touch $@
 

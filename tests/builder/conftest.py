@@ -52,11 +52,14 @@ class Project:
         self.nvcc(*words, "-o", self.root.parent / "program", **variables)
         return self.call(self.root.parent / "program").stdout.split()
 
-    def python(self, *words, **options):
-        """Runs Python on the emulator."""
+    def run(self, *words, **options):
+        """Runs a command on the emulator."""
         emulate = os.environ.get("MUSABRIDGE_EMULATE", "cpu")
-        launcher = [sys.executable, "-m", "musabridge", "run", "--emulate", emulate, sys.executable]
+        launcher = [sys.executable, "-m", "musabridge", "run", "--emulate", emulate]
         return self.call(*launcher, *words, TORCH_EXTENSIONS_DIR=self.root.parent / "jit", **options)
+
+    def python(self, *words, **options):
+        return self.run(sys.executable, *words, **options)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,14 @@ def variables(emulate: str | None, disabled: Iterable[str] = ()) -> dict[str, st
         settings.ACTIVE: "1",
         settings.TORCH_AUTOLOAD: "1",
         "PYTHONPATH": _with_hook(os.environ.get("PYTHONPATH")),
+        settings.LENDER: os.environ.get(settings.LENDER) or _as_lender(),
         **{name: value for name, value in chosen.items() if value},
     }
 
 
 def begin() -> None:
     """Runs as a child's Python starts. It imports nothing large, since most children never use torch."""
+    os.environ.setdefault(settings.LENDER, _as_lender())
     stand_ins.offer(besides=settings.names(settings.DISABLE))
     if vendor.is_named_by(emulate := os.environ.get(settings.EMULATE, "")):
         with contextlib.suppress(MusabridgeError):  # Activation raises it again, if torch is ever imported.
@@ -43,6 +46,17 @@ def begin() -> None:
     complete_environments(Journal())
     # torch's entry point does this too, unless a script switches the loading of backends off.
     imports.after_import(Journal(), "torch", _activate)
+
+
+def _as_lender() -> str:
+    """For hook/lending.py: this Python's version, and where its installed packages are."""
+    installed = [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
+    specs = filter(None, map(PathFinder.find_spec, ("torch", "torch_musa")))
+    own = Path(__file__).parents[1]
+    packages = [own, *(Path(spec.origin).parent for spec in specs if spec.origin)]
+    # Each process offers the stand-in for torch_musa itself.
+    folders = [*(str(each.parent) for each in packages if own not in each.parents), *installed]
+    return os.pathsep.join([sys.implementation.cache_tag, *dict.fromkeys(folders)])
 
 
 def _activate() -> None:

@@ -24,7 +24,7 @@ REPLACE = "--musabridge-replace"
 _Query = Literal["version", "help", "gpu-arch", "gpu-code"]
 Mode = Literal["link", "compile", "preprocess", "dependencies", "archive", "device-link", _Query]
 _MODES: dict[str, Mode] = {
-    "-c --compile -dc --device-c -dw --device-w": "compile",
+    "-c --compile -dw --device-w": "compile",
     "-E --preprocess": "preprocess",
     "-M -MM --generate-dependencies --generate-nonsystem-dependencies": "dependencies",
     "-link --link": "link",
@@ -40,6 +40,7 @@ _DEFINITIONS = re.compile(r"\w+(?:,.+|=[^,()<>{}]*(?:,[A-Za-z_]\w*=[^,]*)+)")
 _DEFINE = re.compile(r"#define (\w+(?:\(.*?\))?) (.*)")
 # Options of g++ whose value is the next word.
 _HOST_PAIRS = "-Xpreprocessor -Xassembler -Xclang -mllvm -isysroot --sysroot -imacros -target --param"
+_LINKER_PAIRS = "-Xlinker -z -u -T"
 
 
 @dataclass
@@ -63,6 +64,8 @@ class Command:
     depfile: Path | None = None
     dependency_target: str | None = None
     phony_targets: bool = False
+    is_relocatable: bool = False
+    is_verbose: bool = False
     project_folders: list[Path] = field(default_factory=list)
     replacements: dict[str, str] = field(default_factory=dict)
     # Set by torch's builder, whose build folder may keep the ported sources.
@@ -129,6 +132,10 @@ class _Reader:
         pairs: dict[str, Callable[..., object]] = {
             name: lambda value, name=name: command.flags.extend((name, value)) for name in _HOST_PAIRS.split()
         }
+        pairs |= {
+            name: lambda value, name=name: command.link.extend((name, value))
+            for name in _LINKER_PAIRS.split()
+        }
         return pairs | {
             "-o --output-file": self._setter("output", Path),
             "-x --x": self._setter("language", str),
@@ -144,7 +151,6 @@ class _Reader:
             "-U --undefine-macro": lambda name: command.flags.append(f"-U{musa_name(name)}"),
             "-L --library-path": lambda value: command.link.append(f"-L{value}"),
             "-l --library": lambda value: command.link.extend(f"-l{name}" for name in _commas(value)),
-            "-Xlinker": lambda value: command.link.extend(("-Xlinker", value)),
             HOST: self._setter("host_compiler", _shell_words),
             PROJECT: lambda value: command.project_folders.append(Path(value)),
             BUILD: self._setter("build_key", str),
@@ -153,7 +159,13 @@ class _Reader:
 
     def _nvcc_switches(self) -> dict[str, Callable[..., object]]:
         extend = self.command.device_flags.extend
-        return {names: lambda to=to: extend(to.split()) for names, to in flags.SWITCHES.items()}
+        translated: dict[str, Callable[..., object]] = {
+            names: lambda to=to: extend(to.split()) for names, to in flags.SWITCHES.items()
+        }
+        return translated | {
+            "-dc --device-c": lambda: self.waiting.extendleft(("-c", "-rdc=true")),
+            "-v --verbose": self._setter("is_verbose", lambda: True),
+        }
 
     def _nvcc_settings(self) -> dict[str, Callable[..., object]]:
         translated: dict[str, Callable[..., object]] = {
@@ -163,6 +175,7 @@ class _Reader:
             "-Xcompiler --compiler-options": self._host_options,
             "-Xlinker --linker-options": lambda value: self.command.link.append(f"-Wl,{value}"),
             "-optf --options-file": self._options_file,
+            "-rdc --relocatable-device-code": self._setter("is_relocatable", lambda value: value == "true"),
             "--optimize": lambda level: self.command.flags.append(f"-O{level}"),
             # torch passes CC here, which could not link C++.
             "-ccbin --compiler-bindir": lambda _: None,

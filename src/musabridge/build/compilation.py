@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,11 +9,10 @@ from pathlib import Path
 
 from musabridge.build import dependencies, depfile, flags, remedies
 from musabridge.build.command import Command
-from musabridge.build.scope import Scope, real
+from musabridge.build.scope import Scope, holds_nvidia_toolkit, holds_torch, real
 from musabridge.build.shadow import Shadow
 from musabridge.build.toolchain import Toolchain, names_architecture
 from musabridge.compile_cache.cache import remove
-from musabridge.core import settings
 from musabridge.core.architectures import ARCHITECTURES, Architecture
 from musabridge.core.errors import MusabridgeError, blaming
 from musabridge.port import INCLUDE_DIR
@@ -38,17 +36,33 @@ def run(words: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
         ) from None
 
 
-def _is_nvidia_toolkit(folder: Path) -> bool:
-    """Its cub, thrust and driver_types.h would hide the SDK's."""
-    marks = ("crt/host_defines.h", "cub/cub.cuh") if folder.name == "cccl" else ("crt/host_defines.h",)
-    return any((folder / mark).is_file() for mark in marks) and not (folder / "stdio.h").is_file()
+def _uses_torch(command: Command, toolchain: Toolchain) -> bool:
+    """A build tool may have found a torch of its own, whose code would not fit the one that loads it."""
+    installed = {real(f"{each}/c10") for each in (*toolchain.torch_includes, *toolchain.provider_includes)}
+    named = [folder for _, folder in command.search if holds_torch(folder)]
+    if named and real(named[0] / "c10") not in installed:
+        raise MusabridgeError(
+            f"The build uses the torch in {named[0]}, and the one that runs on MUSA is in "
+            f"{toolchain.torch_includes[0]}.",
+            "Take the first off the include path. For pip, `--no-build-isolation` may do that.",
+        )
+    own = set(map(real, toolchain.torch_includes))
+    return bool(named) or any(real(each) in own for _, each in command.search)
+
+
+def targets(command: Command, toolchain: Toolchain) -> list[Architecture]:
+    """The cards that it is built for. A C++ file names none."""
+    words = [*command.flags, *command.device_flags]
+    named = [word.partition("=")[2] for word in words if names_architecture([word])]
+    names = named or toolchain.architectures
+    return [ARCHITECTURES[name] for name in names if name in ARCHITECTURES] or [*ARCHITECTURES.values()]
 
 
 class Compilation:
     def __init__(self, command: Command, toolchain: Toolchain, source: Path, folder: Path) -> None:
         """`folder` receives the ported sources, in place of whatever it holds."""
         self.command, self.toolchain, self.source = command, toolchain, source.absolute()
-        self.is_device = command.is_device(source)
+        self.is_device, self._targets = command.is_device(source), targets(command, toolchain)
         # Once it has run: the originals of every file that the compiler read.
         self.prerequisites: list[Path] = []
 
@@ -58,11 +72,11 @@ class Compilation:
         linked = [str(each) for folder in torch for each in folder.glob("*") if each.is_symlink()]
         self._known = {*map(real, [*ours, _LIKE_NVCC, *linked]), *torch}
         placed = self._known | {real(toolchain.forwarding_headers)}
-        self._uses_torch = any(real(each) in torch for _, each in command.search)
+        self._uses_torch = _uses_torch(command, toolchain)
         self._search = [
             (option, each)
             for option, each in command.search
-            if real(each) not in placed and each.is_dir() and not _is_nvidia_toolkit(each)
+            if real(each) not in placed and each.is_dir() and not holds_nvidia_toolkit(each)
         ]
         self._scope = Scope([self.source.parent, *command.project_folders], self._known)
 
@@ -76,17 +90,10 @@ class Compilation:
             folder,
             [each for _, each in in_order],
             self._scope,
-            self._targets(),
+            self._targets,
             command.replacements,
             self.is_device,
         )
-
-    def _targets(self) -> list[Architecture]:
-        """The cards that it is built for. A C++ file names none."""
-        words = [*self.command.flags, *self.command.device_flags]
-        named = [word.partition("=")[2] for word in words if names_architecture([word])]
-        names = named or self.toolchain.architectures
-        return [ARCHITECTURES[name] for name in names if name in ARCHITECTURES] or [*ARCHITECTURES.values()]
 
     def run(self, *action: str) -> int:
         """Run the compiler with `action`, such as `-c -o FILE`, and pass on its output and status."""
@@ -142,11 +149,12 @@ class Compilation:
             words = [word for word in words if not word.startswith("-D__MUSA_NO_")]
         else:
             words += ["-include", "musabridge_prelude.h"]
-        mcc = shlex.split(os.environ.get(settings.MCC, "")) or [self.toolchain.mcc]
+        # Our helper headers need C++14.
+        words = [re.sub(r"^(-std=\w+\+\+)(?:98|03|0x|11)$", r"\g<1>14", word) for word in words]
         defaults = [*flags.LIKE_NVCC, *([] if command.standard else ["-std=c++17"])]
-        levels = sorted({declared_levels()[arch.macro] for arch in self._targets()})
+        levels = sorted({declared_levels()[arch.macro] for arch in self._targets})
         words.append(f"-DMUSABRIDGE_CUDA_ARCH_LIST={','.join(map(str, levels))}")
-        return [*mcc, *defaults, *words, *command.device_flags]
+        return [*self.toolchain.mcc_command, *defaults, *words, *command.device_flags]
 
     def _language(self) -> list[str]:
         language = "musa" if self.is_device else self.command.language

@@ -37,7 +37,7 @@ SWITCHES = {
     "--extra-device-vectorization -extra-device-vectorization": "",
     "--display-error-number -err-no --no-display-error-number -no-err-no": "",
     "--resource-usage -res-usage --source-in-ptx -src-in-ptx": "",
-    "--keep -keep --save-temps -save-temps --verbose -v": "",
+    "--keep -keep --save-temps -save-temps": "",
     "--dlink-time-opt -dlto --no-compress -no-compress": "",
     "--restrict -restrict --use-local-env -m64 --m64": "",
     "--objdir-as-tempdir -objtemp --dont-use-profile -noprof --no-device-link -nodlink --jobserver": "",
@@ -58,7 +58,6 @@ SETTINGS: dict[str, str | dict[str, str]] = {
         "per-thread": "-DMUSA_API_PER_THREAD_DEFAULT_STREAM",
     },
     "--prec-div -prec-div --prec-sqrt -prec-sqrt": "",
-    "--relocatable-device-code -rdc": "",
     "--ptxas-options -Xptxas --nvlink-options -Xnvlink -Xfatbin --fatbin-options -Xcudafe -Xcicc": "",
     "--threads -t --split-compile -split-compile --split-compile-extended": "",
     "--diag-suppress -diag-suppress --diag-warn -diag-warn --diag-error -diag-error --Werror": "",
@@ -80,7 +79,7 @@ REFUSED = (
 )
 # nvcc hands these to g++ alone. mcc would fail on the first kind, and apply the second to kernels too.
 HOST_ONLY = re.compile(
-    r"-f(?:no-gnu-unique|concepts\S*|abi-version=\d+|no-var-tracking\S*|coroutines)|-Werror"
+    r"-f(?:no-gnu-unique|concepts\S*|abi-version=\d+|no-var-tracking\S*|coroutines)|-Werror|-v"
     r"|-Ofast|-f(?:(?:fast|associative|reciprocal)-math|unsafe-math-optimizations|finite-math-only"
     r"|no-signed-zeros|strict-aliasing)"
 )
@@ -99,11 +98,15 @@ LIBRARIES = {
     "nvjpeg": "mtjpeg",
 }
 # Header-only on MUSA, or part of the runtime.
-_UNNEEDED_LIBRARIES = ("nvToolsExt", "cudadevrt", "culibos")
+UNNEEDED_LIBRARIES = ("nvToolsExt", "cudadevrt", "culibos")
 TORCH_CUDA_LIBRARIES = ("c10_cuda", "torch_cuda", "torch_cuda_cu", "torch_cuda_cpp")
 
 
 def musa_library(name: str) -> str | None:
     """What to link in place of `-lname`. None where nothing is needed."""
     stem = re.sub(r"^:lib(\w+)\.(?:a|so[.\d]*)$", r"\1", name).removesuffix("_static")
-    return None if stem in _UNNEEDED_LIBRARIES else LIBRARIES.get(stem, name)
+    return None if stem in UNNEEDED_LIBRARIES else LIBRARIES.get(stem, name)
+
+
+def is_cuda_library(name: str) -> bool:
+    return name in TORCH_CUDA_LIBRARIES or musa_library(name) != name

@@ -1,15 +1,16 @@
 """The nvcc stand-in: takes nvcc's command line, and builds the same thing for MUSA."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from musabridge.build import depfile
+from musabridge.build import answers, depfile, relocatable
 from musabridge.build.command import Command, parse
-from musabridge.build.compilation import Compilation, run
+from musabridge.build.compilation import Compilation, run, targets
 from musabridge.build.toolchain import (
     Places,
     Toolchain,
@@ -18,17 +19,15 @@ from musabridge.build.toolchain import (
     offload_flags,
 )
 from musabridge.core import settings
-from musabridge.core.architectures import cuda_version
 from musabridge.core.atomic import atomic_write, staged
 from musabridge.core.errors import MusabridgeError, blaming
-from musabridge.port.guards import declared_levels
 
-_HELP = "Usage: nvcc [options] <inputfile>\n\nPorts CUDA sources and compiles them for MUSA with mcc."
+_TORCH_LIBRARY = re.compile(r"(?:^-l|/lib)torch(?:_cpu|_cuda|_python)?(?:\.so|$)")
 
 
 def main(home: Path, places: Places, arguments: Sequence[str]) -> None:
     command = parse(arguments)
-    if answer := _ANSWERS.get(command.mode):
+    if answer := answers.QUERIES.get(command.mode):
         print(answer())
         return
     if not command.sources and (command.mode in ("compile", "preprocess") or not command.link):
@@ -39,43 +38,21 @@ def main(home: Path, places: Places, arguments: Sequence[str]) -> None:
         _Invocation(command, _toolchain(home, places, command), Path(scratch.name)).run()
 
 
-def _version() -> str:
-    """Build scripts read the word after `release`, or the one that starts with V."""
-    release = "{}.{}".format(*cuda_version())
-    return (
-        "nvcc: musabridge's stand-in for the Cuda compiler driver, over MUSA's mcc\n"
-        f"Cuda compilation tools, release {release}, V{release}.0\n"
-        f"Build cuda_{release}.r{release}/musabridge"
-    )
-
-
-def _levels(prefix: str) -> str:
-    return "\n".join(f"{prefix}_{level // 10}" for level in sorted(set(declared_levels().values())))
-
-
-_ANSWERS: dict[str, Callable[[], str]] = {
-    "version": _version,
-    "help": lambda: _HELP,
-    "gpu-arch": lambda: _levels("compute"),
-    "gpu-code": lambda: _levels("sm"),
-}
-
-
 def _toolchain(home: Path, places: Places, command: Command) -> Toolchain:
     """Only a process that has imported torch can prepare the toolchain or see the GPUs."""
     toolchain = Toolchain.load(home, places)
     needs_target = any(map(command.is_device, command.sources)) and not names_architecture(
         [*command.flags, *command.device_flags]
     )
-    targets = toolchain.architectures if toolchain else named_architectures()
+    cards = toolchain.architectures if toolchain else named_architectures()
     # A Makefile may go on to link with the host compiler, against CUDA_HOME/lib64.
     may_link = command.mode == "link" or settings.flag(settings.ACTIVE)
     needs_libraries = may_link and not (toolchain and toolchain.can_link())
-    if toolchain is None or needs_libraries or (needs_target and not targets):
+    if toolchain is None or needs_libraries or (needs_target and not cards):
         words = [str(home / "prepare"), *["--architectures"] * needs_target, *["--link"] * needs_libraries]
         with blaming(words[0], "run"):
             answer = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True)
-        toolchain, targets = Toolchain.load(home, places), answer.stdout.splitlines()[-1].split()
+        toolchain, cards = Toolchain.load(home, places), answer.stdout.splitlines()[-1].split()
         assert toolchain is not None
         if needs_libraries and not toolchain.can_link():
             raise MusabridgeError(
@@ -83,7 +60,7 @@ def _toolchain(home: Path, places: Places, command: Command) -> Toolchain:
                 f"Raise {settings.CACHE_LIMIT}, and build again.",
             )
     if needs_target:
-        command.device_flags += offload_flags(targets)
+        command.device_flags += offload_flags(cards)
     return toolchain
 
 
@@ -97,9 +74,18 @@ class _Invocation:
         self.command, self.toolchain, self.scratch = command, toolchain, scratch
 
     def run(self) -> None:
-        command = self.command
+        command, cards = self.command, targets(self.command, self.toolchain)
+        if command.is_verbose:
+            print(answers.steps(Path(self.toolchain.home), cards[0]), file=sys.stderr)
+        names, has_kernels = [card.name for card in cards], any(map(command.is_device, command.sources))
+        if (
+            command.is_relocatable
+            and has_kernels
+            and relocatable.is_supported(self.toolchain, names, self.scratch)
+        ):
+            command.device_flags += relocatable.compile_flags(names)
         if command.mode == "device-link":
-            # Each object already holds its finished device code.
+            # The last link does that.
             self._tool([*command.host_compiler, "-fPIC", "-c", "-x", "c++", os.devnull, "-o"], "a_dlink.o")
         elif command.mode in ("link", "archive"):
             self._link()
@@ -146,10 +132,19 @@ class _Invocation:
         if command.mode == "archive":
             self._tool(["ar", "rcs"], "a.a", *objects, *(word for word in command.link if word[0] != "-"))
         else:
-            words = self.toolchain.link_words([*objects, *command.link, "-lcudart"])
-            self._tool([*command.host_compiler, *command.flags, *words, "-o"], "a.out")
-            if not any(word.startswith("-ltorch") for word in command.link):
-                self.toolchain.keep_libraries_for(command.output or Path("a.out"))
+            self._link_program([*objects, *command.link])
+
+    def _link_program(self, inputs: list[str]) -> None:
+        command, toolchain = self.command, self.toolchain
+        # A torch that was not built for CUDA does not tell CMake of these libraries.
+        uses_torch = any(map(_TORCH_LIBRARY.search, inputs))
+        words = [*command.flags, *toolchain.link_words([*inputs, *["-ltorch_cuda"] * uses_torch, "-lcudart"])]
+        if cards := relocatable.marked_architectures(inputs):
+            self._tool([*relocatable.link_command(toolchain, cards, words), "-o"], "a.out")
+        else:
+            self._tool([*command.host_compiler, *words, "-o"], "a.out")
+        if not uses_torch:
+            toolchain.keep_libraries_for(command.output or Path("a.out"))
 
     def _tool(self, words: Sequence[str], default_output: str, *inputs: str) -> None:
         with staged(self.command.output or Path(default_output)) as partial:

@@ -16,6 +16,10 @@ _REMEDIES = {
     r"(?:reference|call) to __(?:host|device)__ (?:function|variable)": (
         "Mark it `__host__ __device__` with or without `__CUDA_ARCH__`, or guard this use by that macro."
     ),
+    r"undefined (?:\w+ )?symbol|Unresolved extern": (
+        "Device code can use another file's only with `-rdc=true`, and an mcc that can link so. "
+        "Otherwise move the definition into a header."
+    ),
     # The next three are what vllm-musa works around.
     r"(?:undeclared identifier|no matching function).*musaThreadExchangeStreamCaptureMode": (
         "This SDK cannot change the capture mode. Put the call behind `#ifndef USE_MUSA`."

@@ -25,6 +25,16 @@ def real(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
 
+def holds_torch(folder: Path) -> bool:
+    return (folder / "c10" / "macros" / "Export.h").is_file() and (folder / "ATen" / "ATen.h").is_file()
+
+
+def holds_nvidia_toolkit(folder: Path) -> bool:
+    """Its cub, thrust and driver_types.h would hide the SDK's."""
+    marks = ("crt/host_defines.h", "cub/cub.cuh") if folder.name == "cccl" else ("crt/host_defines.h",)
+    return any((folder / mark).is_file() for mark in marks) and not (folder / "stdio.h").is_file()
+
+
 class Scope:
     """A file belongs to whichever is nearer above it: a folder of given sources, or a dependency's root."""
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -21,7 +22,8 @@ from musabridge.port.guards import guard_table
 # Where the parts of the installation lie today, by name. The record has each path relative to one of them.
 Places = Mapping[str, str]
 _PATH_FIELDS = (
-    "sdk_includes sdk_library_dirs torch_includes provider_includes provider_library_dirs entries run_paths"
+    "sdk_includes sdk_library_dirs torch_includes torch_library_dirs provider_includes provider_library_dirs "
+    "entries run_paths"
 )
 # All of these name mp_22: 22, 2.2, mp22, MP_22 and, as CUDA's list allows, 2.2+PTX.
 _DECORATION = re.compile(r"^mp_?|(?<=\d)\.(?=\d)|\+ptx$", re.IGNORECASE)
@@ -39,7 +41,10 @@ class Toolchain:
     sdk_library_dirs: list[str]
     is_emulated: bool
     # The fields from here on serve code that uses torch. `provider_includes` go in front of `torch_includes`.
+    torch_version: str = ""
+    torch_defines: list[str] = field(default_factory=list)
     torch_includes: list[str] = field(default_factory=list)
+    torch_library_dirs: list[str] = field(default_factory=list)
     provider_includes: list[str] = field(default_factory=list)
     provider_defines: list[str] = field(default_factory=list)
     provider_library_dirs: list[str] = field(default_factory=list)
@@ -58,6 +63,10 @@ class Toolchain:
         """Those that are asked for, or the emulated card's. Empty where the GPUs must be asked."""
         return named_architectures() or ([cards.emulated().architecture.name] if self.is_emulated else [])
 
+    @property
+    def mcc_command(self) -> list[str]:
+        return shlex.split(os.environ.get(settings.MCC, "")) or [self.mcc]
+
     def can_link(self) -> bool:
         """If it can, the libraries stay in the cache while this process lives."""
         return bool(self.run_paths) and all(Entry(Path(each)).use() for each in self.entries)
@@ -65,7 +74,8 @@ class Toolchain:
     @property
     def library_dirs(self) -> list[str]:
         folders = (*self.sdk_library_dirs, *self.provider_library_dirs, str(self.generated), *self.run_paths)
-        return list(dict.fromkeys([*folders, *(f"{entry}/lib" for entry in self.entries)]))
+        entries = (f"{entry}/lib" for entry in self.entries)
+        return list(dict.fromkeys([*folders, *entries, *self.torch_library_dirs]))
 
     @property
     def generated(self) -> Path:
@@ -108,9 +118,20 @@ class Toolchain:
         """A link's arguments with CUDA's libraries replaced, then where to find MUSA's."""
         result = [f"-L{folder}" for folder in self.library_dirs]
         for word in words:
-            result += [f"-l{name}" for name in self.libraries([word[2:]])] if word[:2] == "-l" else [word]
+            name = library_name(word, Path(self.home))
+            result += [f"-l{each}" for each in self.libraries([name])] if name else [word]
         # -Wl would split a path at its commas.
         return result + [word for path in self.run_paths for word in ("-Xlinker", "-rpath", "-Xlinker", path)]
+
+
+def library_name(word: str, home: Path) -> str | None:
+    """For `-lname`. CMake gives whole paths instead, of which those to CUDA's libraries count."""
+    if word.startswith("-l"):
+        return word[2:]
+    name = Path(word).stem.removeprefix("lib")
+    is_torchs = word.endswith(".so") and name in flags.TORCH_CUDA_LIBRARIES
+    is_toolkits = word.startswith(f"{home}/lib64/") and flags.is_cuda_library(name)
+    return name if is_torchs or is_toolkits else None
 
 
 def _with_paths(

@@ -104,19 +104,7 @@ class TorchBuilder:
         given = extension.extra_compile_args
         flags = [f"-I{folder}" for folder in (*extension.include_dirs, *shared_folders)]
         flags += given.get("cxx", ()) if isinstance(given, dict) else given
-        return self._asks(extension.sources, flags)
-
-    def _asks(self, sources: Iterable[str], flags: Sequence[str]) -> bool:
-        """Whether plain C++ asks about the GPU. torch's own headers do, and Python's are many."""
-        command = parse([f"{HOST}=c++", *flags])
-        skipped = [*map(real, self._module.include_paths())]
-        search = [
-            folder
-            for _, folder in command.search
-            if not any(map(real(folder).is_relative_to, skipped)) and not (folder / "Python.h").is_file()
-        ]
-        forced = [folder / name for name in command.forced_includes for folder in (Path.cwd(), *search)]
-        return asks_about_gpu([*map(Path, sources), *forced], search)
+        return _asks(extension.sources, flags)
 
     def _adapt(self, extension: Any, rules: Sequence[str]) -> None:
         given = extension.extra_compile_args
@@ -126,7 +114,7 @@ class TorchBuilder:
         toolchain = self._linker()
         # Flags that a project wrote for mcc replace those that it wrote for nvcc.
         flags["nvcc"] = flags.pop("mcc", flags.get("nvcc", []))
-        # Device code is never linked apart.
+        # mcc links device code in the last step, with the rest.
         flags = {key: value for key, value in flags.items() if not key.endswith("_dlink")}
         for key in ("cxx", "nvcc"):
             flags[key] = [*flags.get(key, ()), *_marks(extension.sources), *rules]
@@ -140,10 +128,7 @@ class TorchBuilder:
         cflags = [*(given["cflags"] or ()), *(given["post_cflags"] or ())]
         on_path = any(flag.endswith(shlex.quote(self._cuda_include)) for flag in cflags)
         if not (
-            given["with_cuda"]
-            or on_path
-            or _is_marked(cflags)
-            or self._asks(given["sources"], _words(cflags))
+            given["with_cuda"] or on_path or _is_marked(cflags) or _asks(given["sources"], _words(cflags))
         ):
             original(**given)
             return
@@ -179,6 +164,12 @@ class TorchBuilder:
             flags = [flag for flag in flags if not (flag in for_gcc and flag.startswith(("-f", "-W")))]
             flags += [] if names_architecture(flags) else offload_flags(self._targets())
         return [self._nvcc, f"{HOST}={shlex.join(compiler)}", *flags]
+
+
+def _asks(sources: Iterable[str], flags: Sequence[str]) -> bool:
+    command = parse([f"{HOST}=c++", *flags])
+    command.sources = list(map(Path, sources))
+    return asks_about_gpu(command)
 
 
 def _asks_for_gpu(device_type: str = "cpu", *args: Any, **kwargs: Any) -> bool:

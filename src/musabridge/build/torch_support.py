@@ -25,7 +25,10 @@ def describe(toolchain: Toolchain, is_our_backend: bool) -> None:
     """Fill in the fields that depend on torch, and write the headers that they name."""
     remove(toolchain.generated)
     toolchain.generated.mkdir()
+    toolchain.torch_version = torch.__version__.partition("+")[0]
+    toolchain.torch_defines = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     toolchain.torch_includes = [path for path in cpp_extension.include_paths() if Path(path).is_dir()]
+    toolchain.torch_library_dirs = [cpp_extension.TORCH_LIB_PATH]
     # torch_musa declares its C shims under USE_MUSA, and its builder leaves that to each project.
     toolchain.provider_defines = ["-DUSE_MUSA"]
     (_add_backend if is_our_backend else _add_torch_musa)(toolchain)
@@ -96,7 +99,7 @@ def build_shims(toolchain: Toolchain) -> None:
         *toolchain.sdk_includes,
     ]
     flags = [*(word for folder in folders for word in ("-isystem", folder)), *toolchain.provider_defines]
-    flags += ["-fvisibility=hidden", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    flags += ["-fvisibility=hidden", *toolchain.torch_defines]
     words = compiler.find_compiler().compile_command(
         [_SOURCES / name for name in toolchain.shim_sources], flags
     )

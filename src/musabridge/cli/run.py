@@ -3,7 +3,7 @@
     musabridge run train.py --epochs 3
     musabridge run -m pytest tests
     musabridge run torchrun --nproc-per-node 2 train.py
-    musabridge run pip install --no-build-isolation .
+    musabridge run pip install .
 
 The program takes this command's place, so its exit status and signals are its own. Every Python process
 that it starts is covered too. Where there is neither a MUSA installation nor a card, the GPUs are emulated
@@ -16,7 +16,6 @@ import itertools
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -25,7 +24,7 @@ from pathlib import Path
 from musabridge.activation import children, variables
 from musabridge.activation.choice import check_installed_torch, choose_provider, has_torch_musa
 from musabridge.cli import emulation
-from musabridge.core import settings
+from musabridge.core import programs, settings
 from musabridge.core.errors import MusabridgeError
 from musabridge.core.provider import AUTO
 
@@ -54,14 +53,7 @@ def execute(args: argparse.Namespace) -> int:
     _put_own_programs_first()
     os.environ.update(_environment(args))
     variables.mirror()  # The program need not be Python.
-    command = _command(args)
-    try:
-        _restore_signals()
-        os.execv(command[0], command)
-    except OSError as error:
-        raise MusabridgeError(
-            f"{command[0]} cannot be run: {error.strerror}.", "Check that it is a program."
-        ) from None
+    programs.become(_command(args))
 
 
 def _put_own_programs_first() -> None:
@@ -130,9 +122,3 @@ def _not_installed_for(python: str) -> MusabridgeError:
     return MusabridgeError(
         f"musabridge is not installed for {python}, so torch would not load it.", "Install it there with pip."
     )
-
-
-def _restore_signals() -> None:
-    """Python ignores these, and a program would inherit that."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)

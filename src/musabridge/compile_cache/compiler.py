@@ -14,6 +14,7 @@ from musabridge.compile_cache import keys
 from musabridge.compile_cache.part import Flags, Unit
 from musabridge.core import settings
 from musabridge.core.errors import MusabridgeError, blaming
+from musabridge.core.programs import unwrapped, unwrapped_path
 
 # -O1 keeps a cold build short; the arithmetic is in torch and the SDK, not here.
 FLAGS = ("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Wno-subobject-linkage")
@@ -45,6 +46,7 @@ def run(command: Sequence[str], output: Path, log: Path) -> None:
         done = subprocess.run(
             [*command, "-o", output.name],
             cwd=output.parent,
+            env=os.environ | {"PATH": unwrapped_path()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -67,7 +69,7 @@ def run(command: Sequence[str], output: Path, log: Path) -> None:
 def find_compiler() -> Compiler:
     named = shlex.split(os.environ.get(settings.CXX, ""))
     for program, *flags in [named] if named else [["c++"], ["g++"], ["clang++"]]:
-        if path := shutil.which(program):
+        if path := shutil.which(unwrapped(program), path=unwrapped_path()):
             return _identify((str(Path(path).absolute()), *flags))
     where = f"CXX names {named[0]}, which was not found" if named else "none of c++, g++, clang++ is on PATH"
     raise MusabridgeError(

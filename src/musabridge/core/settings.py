@@ -102,6 +102,10 @@ CUDA_TOOLKIT = _variable(_INTERNAL, "MUSABRIDGE_CUDA_TOOLKIT",
 PYTHON = _variable(_INTERNAL, "MUSABRIDGE_PYTHON", "The Python that the `nvcc` stand-in runs on.")
 INSTALLATION = _variable(_INTERNAL, "MUSABRIDGE_INSTALLATION",
     "Tells the stand-in where musabridge, torch and the SDK lie, so that they can be moved.")
+LENDER = _variable(_INTERNAL, "MUSABRIDGE_LENDER",
+    "Where an [isolated build](building.md#pip-build-and-uv) finds the installed torch and musabridge.")
+for _name in ("CUDACXX", "Torch_ROOT", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_LINKER_LAUNCHER"):
+    _variable(_INTERNAL, _name, "Leads [CMake](building.md#cmake) to the stand-in.")
 TORCH_AUTOLOAD = _variable(_INTERNAL, "TORCH_DEVICE_BACKEND_AUTOLOAD",
     "Switched on, so that `import torch` loads musabridge and torch_musa.")
 # fmt: on

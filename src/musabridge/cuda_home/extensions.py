@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from musabridge.build import vendor_builder
 from musabridge.core import settings
+from musabridge.core.programs import COMPILER_WRAPPERS, unwrapped_path
 from musabridge.core.provider import Provider
+from musabridge.cuda_home import cmake, wrappers
 from musabridge.cuda_home.home import RUNTIME, Home, Installation, ensure_home
 from musabridge.patching import Journal, Patch
 
@@ -48,7 +50,9 @@ def toolkit(provider: Provider) -> "Toolkit":
 
 
 def _home(provider: Provider) -> Home:
-    return ensure_home(Installation.of(provider))
+    home = ensure_home(Installation.of(provider))
+    wrappers.add(home.path)
+    return home
 
 
 def _toolkit(home: Home) -> "Toolkit":
@@ -58,13 +62,17 @@ def _toolkit(home: Home) -> "Toolkit":
 
 
 def _variables(home: Home) -> dict[str, str]:
-    installation, programs = home.installation, str(home.path / "bin")
+    installation = home.installation
+    programs = [str(home.path / "bin"), str(home.path / COMPILER_WRAPPERS)]
+    others = [folder for folder in unwrapped_path().split(os.pathsep) if folder not in programs]
     variables = {
         "CUDA_HOME": str(home.path),
         "CUDA_PATH": str(home.path),
-        "PATH": os.pathsep.join([programs, *(folder for folder in os.get_exec_path() if folder != programs)]),
+        "PATH": os.pathsep.join([*programs, *others]),
         settings.PYTHON: sys.executable,
         settings.INSTALLATION: installation.to_json(),
+        **wrappers.variables(home.path),
+        **cmake.variables(home.path),
     }
     if os.environ.get(settings.CACHE_DIR):  # A relative one would mean another cache after a `cd`.
         variables[settings.CACHE_DIR] = str(home.path.parent)

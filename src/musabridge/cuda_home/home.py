@@ -12,11 +12,14 @@ from musabridge.compile_cache import cache, eviction, keys
 from musabridge.compile_cache.cache import Entry
 from musabridge.core.architectures import ARCHITECTURES, cuda_capability, cuda_version
 from musabridge.core.errors import MusabridgeError, blaming
+from musabridge.core.programs import COMPILER_WRAPPERS
 from musabridge.core.provider import Provider
 from musabridge.core.sdk import find_sdk
 
 ORIGIN = "origin.json"
 NVCC = "bin/nvcc"
+# Runs a host compiler. The other names in its folder are links to it.
+LAUNCHER = f"{COMPILER_WRAPPERS}/launch"
 # Holds only a link to the emulator's runtime, so that it can be on LD_LIBRARY_PATH.
 RUNTIME = "runtime"
 _KIND = "cuda-home"

@@ -14,8 +14,9 @@ from pathlib import Path
 from musabridge.compile_cache.cache import Entry
 from musabridge.core.atomic import atomic_write
 from musabridge.core.errors import MusabridgeError, naming_files
+from musabridge.core.programs import COMPILER_WRAPPERS, become
 from musabridge.core.settings import CACHE_DIR, INSTALLATION, PYTHON
-from musabridge.cuda_home.home import NVCC, PACKAGE, Home, Installation, read_origin
+from musabridge.cuda_home.home import LAUNCHER, NVCC, PACKAGE, Home, Installation, read_origin
 
 MCC, PREPARE = "sdk/bin/mcc", "prepare"
 _REMEDY = "Start the build with `musabridge run`, and let it find nvcc again."
@@ -25,8 +26,25 @@ _CODE = (
     f'sys.path.insert(0, os.path.dirname(json.loads(os.environ["{INSTALLATION}"])["places"]["musabridge"])); '
     f"from {__name__} import main; sys.exit(main(*sys.argv[1:]))"
 )
-_SCRIPT = """#!/bin/sh
-case ${installation} in
+# What we start must reach the compilers themselves, though CMake puts the one that it found in CXX.
+_START = f"""#!/bin/sh
+set -f; IFS=:; kept=
+for folder in $PATH; do case $folder in */{COMPILER_WRAPPERS}) ;; *) kept=$kept:$folder ;; esac; done
+PATH=${{kept#:}}; unset IFS
+case $CXX in */{COMPILER_WRAPPERS}/*) CXX=${{CXX##*/{COMPILER_WRAPPERS}/}} ;; esac
+"""
+# Called by a compiler's name, or with the compiler first. Only a call that may concern CUDA waits for Python.
+_SKIP_PLAIN_CALLS = f"""[ "${{0##*/}}" = {Path(LAUNCHER).name} ] || set -- "${{0##*/}}" "$@"
+program=$1; shift
+case " $* " in
+  *cuda*|*torch*|*" @"*) ;;
+  *" -c "*) exec "$program" "$@" ;;
+  *".o "*|*".a "*|*" -l"*) ;;
+  *) exec "$program" "$@" ;;
+esac
+set -- "$program" "$@"
+"""
+_SCRIPT = """case ${installation} in
   *{fingerprint}*) ;;
   *) export {python}={own_python} {installation}={own_installation} ;;
 esac
@@ -49,14 +67,21 @@ def write(home: Home, name: str) -> None:
     }
     quoted = {field: shlex.quote(word) for field, word in words.items()}
     (home.path / name).parent.mkdir(parents=True, exist_ok=True)
-    atomic_write(home.path / name, _SCRIPT.format(python=PYTHON, installation=INSTALLATION, **quoted), 0o755)
+    start = _START + (_SKIP_PLAIN_CALLS if name == LAUNCHER else "")
+    atomic_write(
+        home.path / name, start + _SCRIPT.format(python=PYTHON, installation=INSTALLATION, **quoted), 0o755
+    )
 
 
 def main(name: str, script: str, *arguments: str) -> int:
     folder = Path(script).resolve().parents[name.count("/")]
-    os.environ[CACHE_DIR] = str(folder.parent)
     try:
         with naming_files(Path()):
+            if name == LAUNCHER:
+                from musabridge.build.host_compiler import for_stand_in
+
+                name, arguments = NVCC, tuple(for_stand_in(folder, arguments) or become(arguments))
+            os.environ[CACHE_DIR] = str(folder.parent)
             return _run(name, _checked(folder), arguments)
     except MusabridgeError as error:
         print(f"nvcc (musabridge): error: {error}", file=sys.stderr)
@@ -93,6 +118,11 @@ def _run(name: str, home: Home, arguments: tuple[str, ...]) -> int:
     from musabridge.cuda_home.toolkit import Toolkit
 
     toolkit = Toolkit(home)
-    (toolkit.prepare_to_link if "--link" in arguments else toolkit.prepare)()
-    print(*toolkit.architectures() if "--architectures" in arguments else ())
+    toolchain = (toolkit.prepare_to_link if "--link" in arguments else toolkit.prepare)()
+    if "--cmake" in arguments:
+        from musabridge.cuda_home import cmake
+
+        print(cmake.facts(home, toolchain, toolkit.architectures()))
+    else:
+        print(*toolkit.architectures() if "--architectures" in arguments else ())
     return 0

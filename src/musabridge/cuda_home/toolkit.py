@@ -14,13 +14,15 @@ from musabridge import compile_cache, emulator
 from musabridge.build import assertions, flags, forwarding
 from musabridge.build.toolchain import Toolchain, VendorMissingError, named_architectures
 from musabridge.compile_cache import eviction, keys
-from musabridge.core.architectures import architecture_for
+from musabridge.core.architectures import architecture_for, cuda_version
 from musabridge.core.atomic import atomic_write, staged
 from musabridge.core.errors import MusabridgeError, naming_files
 from musabridge.core.sdk import Sdk, find_sdk
-from musabridge.cuda_home import scripts
-from musabridge.cuda_home.home import NVCC, ORIGIN, RUNTIME, Home
+from musabridge.cuda_home import cmake, scripts
+from musabridge.cuda_home.home import LAUNCHER, NVCC, ORIGIN, RUNTIME, Home
 from musabridge.emulator.mcc import layout
+
+_EMPTY_ARCHIVE = "!<arch>\n"
 
 
 class Toolkit:
@@ -36,13 +38,18 @@ class Toolkit:
             home.entry.clear()
             for name in ("include", "lib64"):
                 (self._path / name).mkdir()
-            for name in (NVCC, scripts.PREPARE):
+            for name in (NVCC, LAUNCHER, scripts.PREPARE):
                 scripts.write(home, name)
+            cmake.write(self._path)
+            release = {"cuda": {"version": "{}.{}.0".format(*cuda_version())}}
+            atomic_write(self._path / "version.json", json.dumps(release))
             if installation.emulator:
                 layout.write_headers(self._sdk().root, installation.source)
+                layout.write_libraries(self._sdk().root, installation.source)
                 scripts.write(home, scripts.MCC)
             if installation.emulator or installation.source:
                 forwarding.write(self._path / "include", self._sdk().include, self._link)
+                self._name_libraries(self._sdk())
             origin = {
                 "is_ours": installation.is_ours,
                 "emulator": installation.emulator,
@@ -92,7 +99,7 @@ class Toolkit:
             run_paths = [runtime.lib, *map(Path, toolchain.provider_library_dirs)]
             if platform:
                 run_paths += layout.write_libraries(sdk.root, self._installation.source)
-            self._link_libraries(sdk, runtime)
+            self._link_runtime(sdk, runtime)
             torch_support.build_shims(toolchain)
             toolchain.entries = [str(compile_cache.location(part)) for part in parts]
             toolchain.run_paths = list(map(str, run_paths))
@@ -143,11 +150,18 @@ class Toolkit:
                 "Build against the installed torch: give pip `--no-build-isolation`.",
             )
 
-    def _link_libraries(self, sdk: Sdk, runtime: Sdk) -> None:
-        """For a Makefile that links with the host compiler and -lcudart, and for its program."""
+    def _name_libraries(self, sdk: Sdk) -> None:
+        """For CMake, which looks for the files, and for a link by a C compiler."""
+        for cuda, musa in flags.LIBRARIES.items():
+            for name in (f"lib{cuda}.so", f"lib{cuda}_static.a") if sdk.library(musa).is_file() else ():
+                self._link(self._path / "lib64" / name, sdk.library(musa))
+        for name in flags.UNNEEDED_LIBRARIES:
+            atomic_write(self._path / "lib64" / f"lib{name}.a", _EMPTY_ARCHIVE)
+
+    def _link_runtime(self, sdk: Sdk, runtime: Sdk) -> None:
+        """For the programs that were linked so."""
         lib64, musart = self._path / "lib64", runtime.library("musart")
-        links = {lib64 / f"lib{cuda}.so": sdk.library(musa) for cuda, musa in flags.LIBRARIES.items()}
-        links[lib64 / musart.name] = musart
+        links = {lib64 / musart.name: musart}
         if self._installation.emulator:
             names = (
                 sdk.lib / layout.RUNTIME_LINK,

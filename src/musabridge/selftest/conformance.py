@@ -19,7 +19,8 @@ from musabridge.selftest.check import Check, NotApplicableError, expect
 FOLDER = Path(__file__).with_name("cases")
 _IMPORTS = "import copy, functools, io, math, pickle, threading, torch\nfrom torch import nn"
 # Before these releases, torch refuses the case on CUDA too.
-_NEEDS_TORCH = {"ops/mm_out_dtype": "2.8"}
+_NEEDS_TORCH = {"ops/mm_out_dtype": "2.8", "stable/strings_lists_tuples_and_deleters": "2.9"}
+_NEEDS_BFLOAT16 = ("kernel/half_types",)
 
 
 def _raises(call: Callable[[], object]) -> str | None:
@@ -66,6 +67,8 @@ def _compare(name: str, code: str, expected: Any) -> None:
 
     if name in _NEEDS_TORCH and torch.__version__ < _NEEDS_TORCH[name]:
         raise NotApplicableError(f"it needs torch {_NEEDS_TORCH[name]} or newer")
+    if name in _NEEDS_BFLOAT16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise NotApplicableError("the card has no bfloat16 arithmetic")
     result = _result(name, code)
     expect(result == expected, f"got {result}, and CUDA gives {expected}")
 

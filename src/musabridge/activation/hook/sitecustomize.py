@@ -6,6 +6,9 @@ That Python may be of another environment and much older, so this file uses the 
 import os
 import sys
 
+_HERE = os.path.dirname(__file__)  # noqa: PTH120
+_LENDER = "MUSABRIDGE_LENDER"
+
 
 class _RefuseTorch:
     """Without musabridge, torch would report no GPU and the program would choose the CPU."""
@@ -15,7 +18,7 @@ class _RefuseTorch:
         if name.startswith("torch.") and _is_requested() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
             sys.stderr.write(
                 f"musabridge: {sys.executable} imports torch but lacks musabridge, so it would find no GPU.\n"
-                "  Remedy: install musabridge for that Python, or build with pip's --no-build-isolation. "
+                "  Remedy: install musabridge for that Python. "
                 "To use the CPU on purpose, set MUSABRIDGE_ACTIVE=0.\n"
             )
             sys.exit(1)
@@ -27,8 +30,7 @@ def _is_requested() -> bool:
 
 def _run_the_hidden_one() -> None:
     """Python runs only the first sitecustomize on its path."""
-    here = os.path.dirname(__file__)  # noqa: PTH120
-    sys.path[:] = [folder for folder in sys.path if folder != here]
+    sys.path[:] = [folder for folder in sys.path if folder != _HERE]
     ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)
@@ -39,7 +41,28 @@ def _run_the_hidden_one() -> None:
         sys.modules.setdefault(__name__, ours)
 
 
+def _is_for_a_build() -> bool:
+    """pip and build name the backend in a variable. uv keeps such environments in one folder of its cache."""
+    named = "_PYPROJECT_HOOKS_BUILD_BACKEND" in os.environ or "PEP517_BUILD_BACKEND" in os.environ
+    return named or "/builds-v" in sys.prefix
+
+
+def _borrow() -> None:
+    """From the environment that started the build, if its Python is the same."""
+    version, *folders = os.environ.get(_LENDER, "").split(os.pathsep)
+    if version == sys.implementation.cache_tag and not set(folders) <= set(sys.path):
+        from importlib.machinery import SourceFileLoader
+
+        lending = type(sys)("musabridge_lending")
+        SourceFileLoader(lending.__name__, f"{_HERE}/lending.py").exec_module(lending)
+        lending.lend([folder for folder in folders if folder not in sys.path])
+
+
 def _begin() -> None:
+    if _is_for_a_build():
+        _borrow()
+    else:
+        os.environ.pop(_LENDER, None)  # What this Python builds is for its own environment.
     try:
         from musabridge.activation.children import begin
     except (ImportError, SyntaxError):

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from musabridge.emulator.mcc import linking
 from musabridge.emulator.mcc.compiler import RefusedError
 from musabridge.emulator.mcc.cxx import UnsupportedError
 from musabridge.emulator.mcc.layout import SETTINGS
@@ -24,6 +25,9 @@ def main(root: str, arguments: Sequence[str]) -> int:
     try:
         settings = json.loads(Path(root, SETTINGS).read_text())
         with tempfile.TemporaryDirectory(prefix="mcc-") as scratch:
+            if linking.OPTION in arguments and "-c" not in arguments:
+                linking.link(arguments, settings["nvcc"], Path(scratch))
+                return 0
             job = Path(root), parse(arguments), Path(scratch)
             if settings["nvcc"]:
                 NvidiaCompiler(*job).run(settings["nvcc"], frozenset(settings["cuda_names"]))

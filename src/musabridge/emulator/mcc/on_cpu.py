@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from musabridge.emulator.mcc import checks, lacking, shared_memory
+from musabridge.emulator.mcc import checks, lacking, linking, shared_memory
 from musabridge.emulator.mcc.compiler import Compiler, refuse
+from musabridge.emulator.mcc.options import RELOCATABLE
 from musabridge.emulator.mcc.passes import Passes
 from musabridge.emulator.mcc.rewriting import rewrite
 
@@ -23,7 +24,9 @@ class CpuCompiler(Compiler):
             Path(self.output).write_bytes(os.fsencode(host))
             return
         rewritten = self.scratch / "rewritten.ii"
-        rewritten.write_bytes(os.fsencode(rewrite(self._joined(host, device))))
+        is_relocatable = RELOCATABLE in self.options.for_nvcc
+        text = rewrite(self._joined(host, device), is_relocatable)
+        rewritten.write_bytes(os.fsencode(text + (linking.NEEDS_LINK if is_relocatable else "")))
         flags = [_INSTEAD.get(flag, flag) for flag in self.options.for_host]
         if "clang" not in self.call([*self.host_compiler, "--version"]):
             # Or two extensions would share the `__shared__` variables of functions with the same name.

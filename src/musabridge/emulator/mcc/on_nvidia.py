@@ -17,6 +17,10 @@ _AS_CLANG = ("--expt-relaxed-constexpr", "--extended-lambda", "--diag-error=2004
 _PLAIN = re.compile(r"[\w./+=@:-]*", re.ASCII)
 
 
+def architecture_flag() -> str:
+    return "-arch=native" if Path("/dev/nvidiactl").exists() else "-arch=sm_90"
+
+
 class NvidiaCompiler(Compiler):
     def __init__(self, root: Path, options: Options, scratch: Path) -> None:
         super().__init__(root, options, scratch)
@@ -56,7 +60,7 @@ class NvidiaCompiler(Compiler):
         definitions = self.scratch / "macros.h"
         definitions.write_text("".join("#define {} {}\n".format(*_definition(macro)) for macro in odd_macros))
         forced = [str(include / "emulated" / "prelude.h"), str(definitions), *options.forced_includes]
-        words = [nvcc, *_AS_CLANG, "-arch=native" if Path("/dev/nvidiactl").exists() else "-arch=sm_90"]
+        words = [nvcc, *_AS_CLANG, architecture_flag()]
         words += [*options.for_nvcc, *options.predefined]
         words += [macro for macro in options.macros if macro not in odd_macros]
         for option, folder in [

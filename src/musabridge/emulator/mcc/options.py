@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from musabridge.core import cards
 
 _MACROS = ("-D__MUSA__=1", "-D__MUSACC__=", "-D__MUSACC_VER_MAJOR__=5", "-D__MUSACC_VER_MINOR__=1")
+RELOCATABLE = "--relocatable-device-code=true"
 _PAIRS = (
     "-o",
     "-x",
@@ -31,10 +32,12 @@ _OPTIONS = (
     (r"-fmusa-flush-denormals-to-zero", "--ftz=true"),
     (r"-ffp-contract=off", "--fmad=false"),
     (r"-gline-tables-only", "-lineinfo"),
+    (r"-fgpu-rdc", RELOCATABLE),
     (r"-mtgpu|-Od3|-mathx-disable-fp64|-MM?D|-MP", ""),
     (r"-Wno-(?:c\+\+11-narrowing|address-of-temporary|reserved-user-defined-literal|invalid-constexpr)", ""),
-    (r"-O[0-3]|-g|-w|-shared|-std=c\+\+\w+", r"\g<0>"),
-    (r"-std=gnu(\+\+\w+)", r"-std=c\1"),
+    (r"-std=(?:c|gnu)\+\+1[14]", "-std=c++17"),  # The emulator's own headers need it.
+    (r"-std=(?:c|gnu)(\+\+\w+)", r"-std=c\1"),
+    (r"-O[0-3]|-g|-w|-shared", r"\g<0>"),
     (
         r"-forward-unknown.*|-ftz.*|-fmad.*|-fatbin|-m64|-maxrregcount.*|-gencode.*|-Wno-deprecated-gpu-targets",
         None,
@@ -68,9 +71,7 @@ class Options:
     def for_host(self) -> list[str]:
         """Those of `for_nvcc` that a host compiler takes."""
         words = (word.removeprefix("-Xcompiler=") for word in self.for_nvcc)
-        taken = (word for word in words if not word.startswith("--") and word != "-lineinfo")
-        # The emulator's own headers need C++17.
-        return [re.sub(r"^-std=c\+\+1[14]$", "-std=c++17", word) for word in taken]
+        return [word for word in words if not word.startswith("--") and word != "-lineinfo"]
 
 
 def parse(arguments: Sequence[str]) -> Options:
@@ -96,7 +97,7 @@ def parse(arguments: Sequence[str]) -> Options:
         else:
             raise UsageError(f"{word} is not a MUSA source; put '-x musa' before it")
     if len(options.inputs) != 1 or options.action is None:
-        raise UsageError("the emulator's mcc takes one source and -c or -E; link with the host compiler")
+        raise UsageError("the emulator's mcc takes one source and -c or -E, or links with -rdc=true")
     if sum(word.startswith("-std=") for word in options.for_nvcc) > 1:
         raise UsageError("-std may be given only once")
     # nvcc, unlike Clang, objects to two levels.

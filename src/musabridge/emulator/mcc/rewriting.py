@@ -29,8 +29,9 @@ _TYPELESS_KERNEL = re.compile(
 )
 
 
-def rewrite(preprocessed: str) -> str:
+def rewrite(preprocessed: str, is_relocatable: bool) -> str:
     source = Text(preprocessed)
+    rules = _RULES | (dict.fromkeys(("__device__", "__constant__"), _drop) if is_relocatable else {})
     edits = [edit for found in _OPENING.finditer(source.code) for edit in _launch(source, found)]
     edits += [(*found.span(1), "") for found in _TYPELESS_KERNEL.finditer(source.code)]
     # The end of the last function whose volatile accesses were seen to, since one may hold lambdas.
@@ -39,7 +40,7 @@ def rewrite(preprocessed: str) -> str:
     for word in _WORD.finditer(source.code):
         if re.match(r"\w", source.code[word.start() - 1]):
             continue
-        edits += _RULES.get(word[0], _drop)(source, word)
+        edits += rules.get(word[0], _drop)(source, word)
         if (
             word[0] in ("__global__", "__device__")
             and word.start() >= done
@@ -101,7 +102,7 @@ def _kernel(source: Text, word: re.Match[str]) -> Iterator[Edit]:
 
 
 def _variable(source: Text, word: re.Match[str]) -> Iterator[Edit]:
-    """Each file has its own `__device__` and `__constant__` variables. On a function, the word is dropped."""
+    """Each file has its own `__device__` and `__constant__` variables. A function only loses the word."""
     code, start = source.code, source.statement_start(word.start())
     head = _ATTRIBUTE.sub(" ", code[start : source.head_end(word.end()) + 1])
     found = _VARIABLE.match(head)

@@ -33,7 +33,9 @@
 
 #ifdef __cplusplus
 #include <emulated/host.h>
+#if __cplusplus >= 201402L
 #include <emulated/launch.h>
+#endif
 #include <emulated/vectors.h>
 #ifdef __MUSACC__
 #include <emulated/atomics.h>
