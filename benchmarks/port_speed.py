@@ -18,7 +18,7 @@ from pathlib import Path
 from torch.utils.hipify import hipify_python
 
 from musabridge import cli
-from musabridge.port import Options, port_source
+from musabridge.port import Options, conditions, port_source
 from musabridge.port.names import translate_header, translate_name
 from musabridge.port.output import port_to
 from musabridge.port.ptx.translate import translate
@@ -28,7 +28,7 @@ Porter = Callable[[Path, Path], object]
 
 
 def musabridge(source: Path, scratch: Path) -> None:
-    for cached in (translate_name, translate_header, translate):
+    for cached in (translate_name, translate_header, translate, conditions._parsed):
         cached.cache_clear()
     port_to(Tree(source, Options()), scratch / "out", lambda ported: None)
 

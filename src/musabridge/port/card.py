@@ -1,6 +1,7 @@
 """Makes host code see the card that device code sees: the declared CUDA level, and warps of 32."""
 
 import re
+from functools import cache
 
 from musabridge.port.expressions import is_declared, is_member, qualified_start, wrap
 from musabridge.port.guards import declared_versions, level_of
@@ -29,7 +30,7 @@ LIBRARY_VERSIONS = {
     "cusparseGetVersion": ("CUSPARSE_VERSION", "CUSPARSE_STATUS_SUCCESS"),
     "ncclGetVersion": ("NCCL_VERSION_CODE", "ncclSuccess"),
 }
-_TORCH_CALL = re.compile(r"\b(get(Current)?DeviceProperties|warp_size)\s*\(")
+_TORCH_CALL = re.compile(r"(get(Current)?DeviceProperties|warp_size)\s*\(")
 _TORCHS_CUDA_IN_SCOPE = re.compile(r"\b(?:namespace|using)\s+(?:::)?at\s*(?:::|\{\s*namespace)\s*cuda\b")
 
 
@@ -77,15 +78,14 @@ def port_call(source: Source, start: int, end: int) -> bool:
 
 def port_torch_calls(source: Source) -> None:
     """Code that says `at::musa::` itself asks for the card's own numbers, and keeps them."""
-    if "DeviceProperties" not in source.code and "warp_size" not in source.code:
-        return
-    is_in_scope = _TORCHS_CUDA_IN_SCOPE.search(source.code) is not None
-    for call in _TORCH_CALL.finditer(source.code):
+    words = source.words_containing(("DeviceProperties", "warp_size"))
+    is_in_scope = cache(lambda: _TORCHS_CUDA_IN_SCOPE.search(source.code) is not None)
+    for call in filter(None, (_TORCH_CALL.match(source.code, start) for start, _ in words)):
         scopes, start = source.qualifiers(call.start()), qualified_start(source, call.start())
         if call[1] == "warp_size":
             wrapper, is_torchs = "declared_warp_size", scopes[-2:] in (["at", "cuda"], ["torch", "cuda"])
         else:
-            is_named = call[2] or scopes[-1:] == ["cuda"] or (is_in_scope and not scopes)
+            is_named = call[2] or scopes[-1:] == ["cuda"] or (not scopes and is_in_scope())
             wrapper, is_torchs = "declared", bool(is_named) and "musa" not in scopes
         closing = source.closing(call.end() - 1)
         if not (is_torchs and closing) or is_member(source, start) or _is_declaration(source, start):

@@ -4,6 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from musabridge.core.architectures import Architecture
 from musabridge.port.guards import OF_ANY_DEVICE_COMPILER, declared_levels, declared_versions
@@ -74,15 +75,20 @@ def _skipped(directives: list[tuple[int, str, str]], macros: Macros) -> Iterator
 
 def _evaluate(condition: str, macros: Macros) -> int | None:
     """The value of an #if expression, or None if it depends on something unknown."""
+    tree = _parsed(condition.strip())
+    try:
+        return None if tree is None else _value(tree, macros)
+    except RecursionError:
+        return None
+
+
+@lru_cache(maxsize=1 << 12)
+def _parsed(condition: str) -> ast.expr | None:
     text = re.sub(r"\bdefined\s+(\w+)", r"defined(\1)", condition)
     text = re.sub(r"\b(\d+)[uUlL]+\b", r"\1", text).replace("&&", " and ").replace("||", " or ")
     try:
         # Python's `~` binds as tightly as C's `!`, which `not` does not.
-        return (
-            None
-            if "~" in text
-            else _value(ast.parse(re.sub("!(?!=)", "~", text).strip(), mode="eval").body, macros)
-        )
+        return None if "~" in text else ast.parse(re.sub("!(?!=)", "~", text).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

@@ -1,9 +1,10 @@
 """Ports torch's names for the CUDA device: dispatch keys, device types and `is_cuda()`."""
 
 import re
+from functools import cached_property
 
 from musabridge.port.expressions import operand_start, qualified_start, wrap
-from musabridge.port.lexer import Source
+from musabridge.port.lexer import Source, word_start
 from musabridge.port.pasting import look_up
 
 KEYS = {
@@ -13,11 +14,11 @@ KEYS = {
 TORCH_SCOPES = frozenset(("at", "c10", "torch", "stable", "headeronly"))
 _ENUMS = frozenset(("DeviceType", "DispatchKey"))
 _REGISTRATION = "TORCH_LIBRARY_IMPL"
-_ENUM_HEAD = re.compile(r"\benum\b(?:\s+(?:class|struct))?\s*(\w*)[^;{}()]{0,80}\{([^{}]*)")
+_ENUM_HEAD = re.compile(word_start("enum") + r"\b(?:\s+(?:class|struct))?\s*(\w*)[^;{}()]{0,80}\{([^{}]*)")
 _SCOPE_ALIAS = re.compile(r"(?:using|namespace)\s+(\w+)\s*=\s*([\w:]+)\s*;")
 _PASTED_CONSTANT = re.compile(r"k(?<!\wk)(?:[ \t]*##[ \t]*\w+)+")
 _KEY_PLACE = re.compile(
-    rf"(?:{_REGISTRATION}\w*\s*\((?:[^,();]|\([^();]*\)){{0,200}},|(?P<enum>DispatchKey|DeviceType|Backend)\s*::)"
+    rf"\w*?(?:{_REGISTRATION}\w*\s*\((?:[^,();]|\([^();]*\)){{0,200}},|(?P<enum>DispatchKey|DeviceType|Backend)\s*::)"
     r"\s*(?P<key>\w+(?:[ \t]*##[ \t]*\w+)*)(?!\w|\s*\()"
 )
 _MACRO_HEAD = re.compile(r"[ \t]*#[ \t]*define[ \t]+\w+\(([^)]*)\)")
@@ -48,12 +49,18 @@ class DeviceNames:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.own_enums = {
+
+    @cached_property
+    def own_enums(self) -> set[tuple[str, str]]:
+        return {
             (enum[1], member)
-            for enum in _ENUM_HEAD.finditer(source.code)
+            for enum in _ENUM_HEAD.finditer(self.source.code)
             for member in re.findall(r"(?:^|,)\s*(\w*CUDA)\b", enum[2])
         }
-        self.scope_aliases = dict(_SCOPE_ALIAS.findall(source.code))
+
+    @cached_property
+    def scope_aliases(self) -> dict[str, str]:
+        return dict(_SCOPE_ALIAS.findall(self.source.code))
 
     def port_key(self, start: int, end: int) -> None:
         name = self.source.code[start:end]
@@ -63,7 +70,8 @@ class DeviceNames:
     def port_hidden_keys(self) -> None:
         """A macro, or a macro's parameter, may stand for a key. Another file or a flag may say for which."""
         source = self.source
-        for match in _KEY_PLACE.finditer(source.code):
+        words = source.words_containing((_REGISTRATION, *_ENUMS, "Backend"))
+        for match in filter(None, (_KEY_PLACE.match(source.code, start) for start, _ in words)):
             (start, end), key = match.span("key"), match["key"]
             head = _MACRO_HEAD.match(source.code, source.line_start(start))
             if key in KEYS or (head and start < head.end()):

@@ -3,7 +3,7 @@
 import re
 from itertools import accumulate
 
-from musabridge.port.lexer import REACH, Source
+from musabridge.port.lexer import REACH, Source, word_start
 from musabridge.port.names import musa_name
 
 _OPENING = re.compile(r"<\s*<\s*<")
@@ -12,7 +12,7 @@ _ALIGNAS = re.compile(r"alignas\s*\(")
 _MEMORY_SPACES = ("__shared__", "__constant__", "__device__")
 _SPECIFIERS = (*_MEMORY_SPACES, "extern", "static", "volatile", "const")
 _CONSTANT = re.compile(
-    r"\b(?:(?P<static>static)\s+)?(?P<constexpr>constexpr)\s+(?:(?P<static_after>static)\s+)?"
+    word_start("constexpr") + r"\s+(?:(?P<static>static)\s+)?"
     r"(?:(?:__)?half|(?:__)?nv_(?:half|bfloat16))2?\s+\w+\s*[={]"
 )
 _BEFORE_A_BLOCK = (")", "else", "do", "const", "noexcept")
@@ -28,8 +28,7 @@ _NEAR = 128
 def port_dialect(source: Source) -> None:
     _port_launches(source)
     _port_alignment(source)
-    if "half" in source.code or "bfloat16" in source.code:
-        _port_constants(source)
+    _port_constants(source)
     _port_assignments(source)
 
 
@@ -72,9 +71,10 @@ def _port_constants(source: Source) -> None:
     for match in _CONSTANT.finditer(source.code):
         opening = source.enclosing(match.start())
         if opening and source.before(opening)[1] in _BEFORE_A_BLOCK:
-            for word, text in (("static", ""), ("constexpr", "const"), ("static_after", "")):
-                if match[word]:
-                    source.replace(*match.span(word), text)
+            source.replace(match.start(), match.start() + len("constexpr"), "const")
+            at, word = (match.start("static"), "static") if match["static"] else source.before(match.start())
+            if word == "static":
+                source.replace(at, at + len(word), "")
 
 
 def _port_assignments(source: Source) -> None:

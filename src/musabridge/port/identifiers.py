@@ -26,7 +26,7 @@ from musabridge.port.pasting import Pasting
 from musabridge.port.rules import Status
 
 # Every name that the rules know contains one of these.
-_HINT = re.compile(r"(?:c(?:u|cl|luster_dims|ast(?<=utocast))|C(?:U|uda|CL)|n(?:v|pp)|NV)[^ ]*")
+_HINTS = "cu ccl cluster_dims utocast CU Cuda CCL nv npp NV".split()
 _HEADER = r'[ \t]*(?P<header><[^>\n]+>|"`+)'
 _INCLUDE = re.compile(r"#[ \t]*(?:include(?:_next)?|import|define[ \t]+\w+(?=[ \t]+<[\w/.]+>))" + _HEADER)
 _HAS_INCLUDE = re.compile(r"__has_include(?:_next)?[ \t]*\(" + _HEADER)
@@ -38,12 +38,9 @@ _OTHER_NAMES = ("cuda", "is_cuda", "kDLCUDA")
 class Identifiers:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, options
+        self._devices = DeviceNames(source)
         self.includes: list[Include] = []
         self._header_spans: list[tuple[int, int]] = []
-
-    @cached_property
-    def _devices(self) -> DeviceNames:
-        return DeviceNames(self.source)
 
     @cached_property
     def _pasting(self) -> Pasting:
@@ -62,12 +59,9 @@ class Identifiers:
         port_hooks(source)
         card.port_torch_calls(source)
         port_pasted_constants(source)
-        if any(
-            word in source.code for word in ("TORCH_LIBRARY_IMPL", "DispatchKey", "DeviceType", "Backend")
-        ):
-            self._devices.port_hidden_keys()
+        self._devices.port_hidden_keys()
         header_words = {at for start, end in self._header_spans for at in range(start, end)}
-        for start, end in source.words_containing(_HINT):
+        for start, end in source.words_containing(_HINTS):
             name = source.code[start:end]
             found = translate_name(name)
             special = name in guards or name in KEYS or name in _NAMESPACES or name in _OTHER_NAMES

@@ -6,7 +6,7 @@ encoding comes back out unchanged.
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 
 from musabridge.port.findings import Finding, Severity
@@ -43,6 +43,11 @@ _NOT_A_SCOPE = re.compile(
 )
 _ASSIGNMENT = re.compile(r"\s*(?:[-+*/%&|^]|<<|>>)?=(?!=)")
 _BRACKET = re.compile(r"[][(){}]")
+
+
+def word_start(word: str) -> str:
+    r"""The pattern `\bword`. In this form `re` skips ahead to the word, and tries nowhere else."""
+    return rf"{word}(?<!\w{word})"
 
 
 class Source:
@@ -166,11 +171,15 @@ class Source:
                 return offset - bracket.end()
         return None
 
-    def words_containing(self, hint: re.Pattern[str]) -> Iterator[tuple[int, int]]:
-        """The span of each word of code in which `hint` matches. The pattern must run to the word's end."""
-        words = self.words
-        for match in hint.finditer(words):
-            yield words.rfind(" ", 0, match.start()) + 1, match.end()
+    def words_containing(self, hints: Iterable[str]) -> list[tuple[int, int]]:
+        """The span of each word of code that has one of `hints` in it. A pattern would be slower."""
+        words, spans = self.words + " ", set()
+        for hint in hints:
+            end = 0
+            while (at := words.find(hint, end)) >= 0:
+                end = words.find(" ", at)
+                spans.add((words.rfind(" ", 0, at) + 1, end))
+        return sorted(spans)
 
     def replace(self, start: int, end: int, text: str) -> None:
         self.edits.append((start, end, text))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from musabridge.core.architectures import Architecture
 from musabridge.port.expressions import insert, is_declared, is_member, qualified_start, wrap
-from musabridge.port.lexer import Source
+from musabridge.port.lexer import Source, word_start
 
 _HEADER = "warps.h"
 # How many arguments come before the width.
@@ -23,15 +23,25 @@ _UNSURE = re.compile(
     r"__activemask|__match_(?:any|all)_sync|__reduce_\w+_sync|coalesced_threads|CUB_PTX_WARP_THREADS"
     r"|(?:load_matrix|store_matrix|mma)_sync"
 )
-_HINT = re.compile(r"(?:shfl|SHFL|warpSize|Warp[RSEML]|activemask|_sync|coalesced_|WARP_THREADS)[^ ]*")
+_HINTS = (
+    "__shfl",
+    "WARP_SHFL",
+    "warpSize",
+    *_CUB,
+    "__activemask",
+    "_sync",
+    "coalesced_threads",
+    "_WARP_THREADS",
+)
 _REFERENCE = re.compile(r"(?:[(,=]|\b(?:int|unsigned|auto|const|\w+_t))\s*[&*]\s*$")
-_FRAGMENT = r"\bfragment\s*<[^;{}]*?>"
+_FRAGMENT = word_start("fragment") + r"\s*<[^;{}]*?>"
+_ANY_ELEMENT = re.compile(r"\.\s*x\s*\[")
 _ELEMENT = re.compile(r"\b(\w+)\s*(?:\[[^][]*\]\s*)*\.\s*x\s*\[\s*([^]]*?)\s*\]")
 
 
 def port_warps(source: Source, architectures: Sequence[Architecture]) -> None:
     wide = ", ".join(arch.name for arch in architectures if arch.warp_size != 32)
-    for start, end in source.words_containing(_HINT):
+    for start, end in source.words_containing(_HINTS):
         name = source.code[start:end]
         if not (name == "warpSize" or name in _SHUFFLES or name in _CUB or _UNSURE.fullmatch(name)):
             continue
@@ -45,7 +55,7 @@ def port_warps(source: Source, architectures: Sequence[Architecture]) -> None:
                 wrap(source, first, end, "MUSABRIDGE_SHUFFLE", _HEADER, f", {_SHUFFLES[name]})")
         elif name not in _CUB or not _give_cub_width(source, start, end):
             _refuse_if_wide(source, first, end, wide)
-    if "wmma" in source.code:
+    if "wmma" in source.code and re.search(_FRAGMENT, source.code) and _ANY_ELEMENT.search(source.code):
         _refuse_fragment_layouts(source)
 
 
