@@ -3,7 +3,7 @@
 It uses the NVIDIA emulator's mcc, so it needs nvcc and cuBLAS's headers, but no GPU or CUDA build of torch.
 Every file is compiled to an object, machine code included, but without optimisation.
 With --clang, Clang 14 compiles the .cu files instead, optimised as mcc would be asked to.
-Exits 1 unless both torch_bindings.cpp build, and 40 of the .cu files that need no CUTLASS.
+Exits 1 unless both torch_bindings.cpp build, and 42 of the .cu files that need no CUTLASS.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from musabridge.core.provider import Provider
 from musabridge.cuda_home import extensions
 from musabridge.emulator.mcc import on_clang
 
-REQUIRED = 40
+REQUIRED = 42
 # What vLLM's CMake files give these sources.
 FLAGS = [
     "-DUSE_CUDA",
@@ -71,7 +71,9 @@ def main() -> int:
     parser.add_argument("--timeout", type=int, default=900, help="CPU seconds for one step of one file")
     args = parser.parse_args()
 
-    toolchain = extensions.toolkit(Provider("emulator", emulator="cpu" if args.clang else "nvidia")).prepare()
+    provider = Provider("emulator", emulator="cpu" if args.clang else "nvidia")
+    toolchain = extensions.toolkit(provider).prepare()
+    os.environ |= extensions.environment(provider)
     folders = include_folders(args.vllm.resolve())
     mcc = on_clang.command() if args.clang else ["env", UNOPTIMISED, toolchain.mcc]
     os.environ["PYTORCH_MCC"] = shlex.join(mcc)

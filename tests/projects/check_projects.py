@@ -1,7 +1,7 @@
-"""Install three unchanged corpus projects under an emulator, and check that they match their CPU paths.
+"""Install unchanged corpus projects under an emulator, and check that they match their CPU paths.
 
-On NVIDIA, causal-conv1d must instead pass a seeded sample of its own tests as it does on plain CUDA, and
-FOLDER keeps the builds for kernel_speed.py.
+On NVIDIA, those of results.py must also match their builds for plain CUDA, and causal-conv1d must instead
+pass a seeded sample of its own tests as it does there. FOLDER keeps the builds for kernel_speed.py.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+HERE = Path(__file__).absolute()
 RUN = [sys.executable, "-m", "musabridge", "run", "--emulate"]
 # The sides: plain CUDA, the NVIDIA emulator and the CPU emulator.
 LAUNCHERS = {"cuda": [], "musa": [*RUN, "nvidia"], "cpu": [*RUN, "cpu", "--strict"]}
@@ -31,13 +32,19 @@ PROJECTS = {
     "causal-conv1d": (ON_NVIDIA, "convolution_paths"),
     "torch-scatter": (("musa",), "scatter_paths"),
     "spatial-correlation-sampler": (ON_NVIDIA, "correlation_paths"),
+    **dict.fromkeys(
+        ("torch-cluster", "torch-spline-conv", "nerfacc", "torchsort", "lightgbm"), (ON_NVIDIA, None)
+    ),
 }
+# These build one file at a time, and their CUDA libraries hold the CPU paths too.
+SEVERAL_LIBRARIES = ("torch-scatter", "torch-cluster", "torch-spline-conv")
+JOBS = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
 SAMPLED_PER_TEST = 24
 # Each of its cases launches ten thousand times.
 SAMPLED_ONCE = "test_causal_conv1d_race_condition"
 # causal-conv1d asks for nine NVIDIA architectures. The baseline needs only this card's.
 NATIVE_NVCC = """#!/bin/sh
-for word; do shift; case $word in -gencode|arch=*) ;; *) set -- "$@" "$word";; esac; done
+for word; do shift; case $word in -gencode|arch=*|--generate-code=*) ;; *) set -- "$@" "$word";; esac; done
 exec nvcc -arch=native "$@"
 """
 # One file of causal-conv1d holds 1,080 kernels. This spreads them over the cores, on both sides alike.
@@ -48,10 +55,12 @@ def install(corpus: Path, folder: Path, project: str, side: str) -> bool:
     source, started = folder / f"{project}-{side}", time.monotonic()
     shutil.copytree(corpus / project, source, dirs_exist_ok=True)
     variables = VARIABLES | ({"PYTORCH_NVCC": str(folder / "native-nvcc")} if side == "cuda" else {})
-    if project == "torch-scatter":
-        # It builds one file at a time, and its CUDA libraries hold the CPU paths too.
-        (folder / "parallel.cfg").write_text("[build_ext]\nparallel = 4\n")
+    if project in SEVERAL_LIBRARIES:
         variables |= {"FORCE_ONLY_CUDA": "1", "DIST_EXTRA_CONFIG": str(folder / "parallel.cfg")}
+    if project == "lightgbm":
+        # Its list of architectures begins with one that CUDA 13 has dropped.
+        native = f" -DCMAKE_CUDA_COMPILER={folder / 'native-nvcc'}" * (side == "cuda")
+        variables |= {"CMAKE_ARGS": f"-DUSE_CUDA=ON{native}", "CMAKE_BUILD_PARALLEL_LEVEL": str(JOBS)}
     pip = ["-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--upgrade"]
     words = [*LAUNCHERS[side], sys.executable, *pip, "--target", folder / side, source]
     done = subprocess.run(words, env=os.environ | variables, capture_output=True, text=True)
@@ -69,10 +78,10 @@ def install(corpus: Path, folder: Path, project: str, side: str) -> bool:
     return not (done.returncode or changed)
 
 
-def in_child(folder: Path, side: str, *arguments: Any) -> bool:
+def in_child(folder: Path, side: str, *arguments: Any, script: tuple[Any, ...] = (HERE, "--child")) -> bool:
     """Its output is printed in one piece, since children run side by side."""
     path = os.pathsep.join(filter(None, [str(folder / side), os.environ.get("PYTHONPATH")]))
-    words = [*LAUNCHERS[side], sys.executable, Path(__file__).absolute(), "--child", *arguments]
+    words = [*LAUNCHERS[side], sys.executable, *script, *arguments]
     done = subprocess.run(
         words, env=os.environ | {"PYTHONPATH": path}, cwd=folder, capture_output=True, text=True
     )
@@ -210,6 +219,20 @@ def compare_own_tests(corpus: Path, folder: Path) -> bool:
     return bool(passed[0]) and not lost
 
 
+def compare_results(folder: Path, project: str, sides: tuple[str, ...]) -> bool:
+    import torch
+
+    files = {side: folder / f"{project}-{side}.pt" for side in sides}
+    script = (HERE.with_name("results.py"), project)
+    if not all([in_child(folder, side, file, script=script) for side, file in files.items()]):  # noqa: C419
+        return False
+    if sides == ON_NVIDIA:
+        cuda, musa = map(torch.load, files.values())
+        torch.testing.assert_close(musa, cuda, rtol=1e-5, atol=1e-5)
+        print(f"{project}: {len(musa)} cases give plain CUDA's results")
+    return True
+
+
 def check(corpus: Path, folder: Path, emulator: str, project: str) -> bool:
     sides, child = PROJECTS[project]
     sides = sides if emulator == "nvidia" else ("cpu",)
@@ -218,7 +241,7 @@ def check(corpus: Path, folder: Path, emulator: str, project: str) -> bool:
             return False
     if project == "causal-conv1d" and emulator == "nvidia":
         return compare_own_tests(corpus, folder)
-    return in_child(folder, sides[-1], child)
+    return in_child(folder, sides[-1], child) if child else compare_results(folder, project, sides)
 
 
 def main() -> int:
@@ -230,10 +253,11 @@ def main() -> int:
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     args.folder.mkdir(parents=True, exist_ok=True)
+    (args.folder / "parallel.cfg").write_text(f"[build_ext]\nparallel = {min(JOBS, 4)}\n")
     (args.folder / "native-nvcc").write_text(NATIVE_NVCC)
     (args.folder / "native-nvcc").chmod(0o755)
     # Each build runs several compilers of its own.
-    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 4)) as pool:
+    with ThreadPoolExecutor(max(1, JOBS // 4)) as pool:
         return (
             0 if all(list(pool.map(partial(check, args.corpus, args.folder, args.emulate), args.only))) else 1
         )

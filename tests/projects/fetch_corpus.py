@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Unpack real CUDA projects from their source distributions, running none of their code.
 
-    fetch_corpus.py DEST [NAME==VERSION ...]     default: the five projects below
+    fetch_corpus.py DEST [NAME==VERSION ...]     default: the projects below
 
 They are other people's code: test against them, keep DEST out of the repository.
 """
@@ -25,6 +25,11 @@ PROJECTS = [
     "torch-scatter==2.1.2",
     "spatial-correlation-sampler==0.5.0",
     "flash-attn==2.8.3.post2",
+    "torch-cluster==1.6.3",
+    "torch-spline-conv==1.2.2",
+    "nerfacc==0.5.3",
+    "torchsort==0.1.10",
+    "lightgbm==4.5.0",
 ]
 
 
