@@ -71,7 +71,8 @@ def compare(program: Path) -> int:
     recorded, failures = {}, 0
     for number, example in enumerate(ptx.EXAMPLES):
         pairs = results[number * COMPARED : (number + 1) * COMPARED]
-        recorded[example.name] = " ".join(f"{real:x}" for real, _ in pairs[:RECORDED])
+        if example in ptx.ON_ONE_THREAD:
+            recorded[example.name] = " ".join(f"{real:x}" for real, _ in pairs[:RECORDED])
         if wrong := [n for n, pair in enumerate(pairs) if not ptx.agree(example, *pair)]:
             failures += 1
             given = struct.unpack_from("4Q", inputs, 32 * (number * COMPARED + wrong[0]))

@@ -12,6 +12,7 @@ from support import ROOT, cli
 from musabridge.build import remedies
 from musabridge.emulator.mcc import on_clang
 from musabridge.port import INCLUDE_DIR, card
+from musabridge.selftest import libraries
 
 # nvcc compiles all of this.
 LIKE_NVCC = """
@@ -105,6 +106,14 @@ def test_refused_ptx_stops_clang_at_its_line(project):
     assert re.search(r"k\.cu:2:\d+: error: call to no_portable_ptx_wgmma", message)
 
 
+def test_asm_from_a_macro_stops_clang_only_in_a_kernel(project, judge):
+    host = '#define TEXT "nop"\nint f() asm(TEXT);\nvoid wait() { asm volatile(TEXT ::: "memory"); }\n'
+    judge(host)
+    project.write({"k.cu": host + "__global__ void k() { asm(TEXT); }"})
+    message = project.refusal("-c", "k.cu", PYTORCH_MCC=shlex.join(on_clang.command()))
+    assert re.search(r"k\.cu:4:\d+: error: call to no_portable_ptx_from_a_macro", message)
+
+
 def test_check_says_what_it_lacks(tmp_path):
     assert "clang-14" in cli("check", "--compile", tmp_path, status=2, PATH=tmp_path).stderr
     offline = {"MUSABRIDGE_CACHE_DIR": tmp_path / "cache", "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": tmp_path}
@@ -152,7 +161,7 @@ def test_our_own_kernels_compile(project, source):
     if isinstance(source, str):
         project.write({"k.cu": source})
     else:
-        for each in (source, *source.parent.glob("*.h")):
+        for each in (source, libraries.FOLDER / "cases.h"):
             shutil.copy(each, project.root)
     flags = "-DUSE_CUDA -U__CUDA_NO_HALF_OPERATORS__ -U__CUDA_NO_HALF2_OPERATORS__ "
     flags += "-U__CUDA_NO_HALF_CONVERSIONS__ -U__CUDA_NO_BFLOAT16_CONVERSIONS__"

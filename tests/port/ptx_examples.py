@@ -157,9 +157,17 @@ def _expand(pattern):
     return map("".join, itertools.product(*parts))
 
 
-EXAMPLES = [_from_opcode(opcode) for pattern in OPCODES.split() for opcode in _expand(pattern)] + [
+ON_ONE_THREAD = [_from_opcode(opcode) for pattern in OPCODES.split() for opcode in _expand(pattern)] + [
     Example(text, text, operands, result, ("f32",) if result == "f32" else ("u64",) * 4)
     for text, operands, result in BLOCKS
+]
+# The others need a whole warp, so no recording of them can be replayed on the host.
+EXAMPLES = ON_ONE_THREAD + [
+    Example(opcode, f"{opcode} %0, %1, %2;", f'"r"(u32(x[0])), "r"({mask})', "u32", ("u32",))
+    for pattern in ("redux.sync.{add,min,max}.{s32,u32}", "redux.sync.{and,or,xor}.b32")
+    for opcode, mask in zip(
+        _expand(pattern), itertools.cycle(("~0u", "0x55555555u << threadIdx.x % 2", "~0u"))
+    )
 ]
 
 
@@ -202,14 +210,14 @@ def inputs(example, count):
     return rows
 
 
-def packed_inputs(count):
-    return b"".join(struct.pack("4Q", *row) for example in EXAMPLES for row in inputs(example, count))
+def packed_inputs(count, examples=EXAMPLES):
+    return b"".join(struct.pack("4Q", *row) for example in examples for row in inputs(example, count))
 
 
-def function(name, translated):
+def function(name, translated, examples=EXAMPLES):
     """`u64 name(int example, const u64* x, u64* m, u64* tile)`, with the real asm or its translation."""
     cases = []
-    for number, example in enumerate(EXAMPLES):
+    for number, example in enumerate(examples):
         constraint, storage = _register(example.result)
         statement = f'asm volatile("{example.text}" : "={constraint}"(r) : {example.operands} : "memory");'
         cases.append(f"case {number}: {{ {storage} r; {statement} return bits(r); }}")

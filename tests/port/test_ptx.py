@@ -32,13 +32,15 @@ int main(int, char** arguments) {
 def test_translations_give_what_an_nvidia_gpu_gave(compile_cpp, tmp_path):
     recorded = json.loads((HERE / "ptx_recorded.json").read_text())
     expected = [
-        (example, int(word, 16)) for example in ptx.EXAMPLES for word in recorded[example.name].split()
+        (example, int(word, 16)) for example in ptx.ON_ONE_THREAD for word in recorded[example.name].split()
     ]
-    count = len(expected) // len(ptx.EXAMPLES)
-    program = ptx.PRELUDE + ptx.function("translated", True) + REPLAY
+    count = len(expected) // len(ptx.ON_ONE_THREAD)
+    program = ptx.PRELUDE + ptx.function("translated", True, ptx.ON_ONE_THREAD) + REPLAY
     built = compile_cpp(program, *INTRINSICS, f"-DBLOCK_SIZE={ptx.BLOCK_SIZE}")
     assert built.returncode == 0, built.stderr
-    output = subprocess.check_output([tmp_path / "program", str(count)], input=ptx.packed_inputs(count))
+    output = subprocess.check_output(
+        [tmp_path / "program", str(count)], input=ptx.packed_inputs(count, ptx.ON_ONE_THREAD)
+    )
     results = zip(expected, struct.iter_unpack("Q", output), strict=True)
     assert not [
         (e.name, hex(real), hex(ours)) for (e, real), (ours,) in results if not ptx.agree(e, real, ours)
@@ -127,7 +129,7 @@ def test_untranslatable_ptx_fails_only_where_it_is_compiled(compile_cpp):
 @pytest.mark.parametrize(
     ("statement", "named"),
     [
-        ('asm("add.s32 %0, %0, 1; redux.sync.add.u32 %0, %0, -1;" : "+r"(x));', "redux.sync.add.u32"),
+        ('asm("add.s32 %0, %0, 1; redux.sync.min.f32 %0, %0, -1;" : "+r"(x));', "redux.sync.min.f32"),
         ('asm("{ L: add.s32 %0, %0, 1; bra L; }" : "+r"(x));', "add.s32"),
         ('asm("add.cc.u32 %0, %0, 1;" : "+r"(x));', "add.cc.u32"),
         ('asm("add.rz.f32 %0, %0, %0;" : "+f"(x));', "add.rz.f32"),

@@ -3,7 +3,8 @@
 It uses the NVIDIA emulator's mcc, so it needs nvcc and cuBLAS's headers, but no GPU or CUDA build of torch.
 Every file is compiled to an object, machine code included, but without optimisation.
 With --clang, Clang 14 compiles the .cu files instead, optimised as mcc would be asked to.
-Exits 1 unless both torch_bindings.cpp build, and 42 of the .cu files that need no CUTLASS.
+Exits 1 unless both torch_bindings.cpp build, and 42 of the .cu files that need no CUTLASS,
+and each other file is refused at a line.
 """
 
 import argparse
@@ -59,6 +60,8 @@ def reason(output: str) -> str:
     errors = [line for line in lines if re.search(r"\b(error|fatal)\b", line)]
     if refused := re.search(r"no_portable_ptx_\w+_at_(\w+)_line_(\d+)", output):
         errors = [line for line in errors if f":{refused[2]}: error: inline PTX" in line] or errors
+    else:
+        errors = [line for line in errors if "is unsupported" in line] or errors
     return re.sub(r"/\S+/", "", (errors or lines or ["no message"])[0])[:170]
 
 
@@ -88,7 +91,7 @@ def main() -> int:
     ]
     kernels = sorted(folders[1].rglob("*.cu"), key=lambda source: source.stat().st_size)
     bindings = [] if args.clang else sorted(folders[1].rglob("torch_bindings.cpp"))
-    sources = [*bindings, *kernels]
+    sources, unexplained = [*bindings, *kernels], []
 
     def build(source: Path) -> bool:
         started = time.monotonic()
@@ -100,6 +103,8 @@ def main() -> int:
                 done = subprocess.run(limited, capture_output=True, text=True, errors="replace")
             row = f"refused: {reason(done.stderr)}" if done.returncode else "builds"
         print(f"{source.relative_to(folders[1])} ({time.monotonic() - started:.0f} s): {row}", flush=True)
+        if row != "builds" and not re.search(r"CUTLASS|:\d+:", row):
+            unexplained.append(source)
         return row == "builds"
 
     chosen = [source for source in sources if re.search(args.only, str(source))]
@@ -107,7 +112,7 @@ def main() -> int:
         built = [source for source, builds in zip(chosen, pool.map(build, chosen), strict=True) if builds]
     count = len(set(built) & set(kernels))
     print(f"torch {torch.__version__}: {count} .cu files and {len(built) - count} torch_bindings.cpp build.")
-    return 0 if count >= REQUIRED and len(built) - count == len(bindings) else 1
+    return 0 if count >= REQUIRED and len(built) - count == len(bindings) and not unexplained else 1
 
 
 if __name__ == "__main__":

@@ -139,6 +139,8 @@ class Compilation:
     def _compiler(self) -> list[str]:
         command = self.command
         words = [*command.flags, *([f"-std={command.standard}"] if command.standard else [])]
+        # Our helper headers need C++14.
+        words = [re.sub(r"^(-std=\w+\+\+)(?:98|03|0x|11)$", r"\g<1>14", word) for word in words]
         if self._uses_torch:
             words = [*self.toolchain.provider_defines, *words]
         if not self.is_device:
@@ -149,8 +151,6 @@ class Compilation:
             words = [word for word in words if not word.startswith("-D__MUSA_NO_")]
         else:
             words += ["-include", "musabridge_prelude.h"]
-        # Our helper headers need C++14.
-        words = [re.sub(r"^(-std=\w+\+\+)(?:98|03|0x|11)$", r"\g<1>14", word) for word in words]
         defaults = [*flags.LIKE_NVCC, *([] if command.standard else ["-std=c++17"])]
         levels = sorted({declared_levels()[arch.macro] for arch in self._targets})
         words.append(f"-DMUSABRIDGE_CUDA_ARCH_LIST={','.join(map(str, levels))}")

@@ -158,3 +158,15 @@ CASE(atomics) {
   EXPECT(ints.holds({n, -2 * n, n - 1, 1 - n, n - 1, 1}) && words.holds({n % 1000, 7 - n % 7, 511, n}));
   EXPECT(wide.holds({1ull << 50}) && floats.holds({n / 2}) && doubles.holds({n / 4}));
 }
+
+CASE(redux) {
+  in_block(44, [] __device__() {
+    const int own = threadIdx.x;
+    int sum, least, bits;
+    asm volatile("redux.sync.add.s32 %0, %1, 0xffffffff;" : "=r"(sum) : "r"(own));
+    asm volatile("redux.sync.min.s32 %0, %1, %2;" : "=r"(least) : "r"(-own), "r"(own & 1 ? 0xaaaaaaaa : 0x55555555));
+    asm volatile("redux.sync.xor.b32 %0, %1, -1;" : "=r"(bits) : "r"(1 << own % 32));
+    EXPECT(sum == (own < 32 ? 496 : 450) && bits == (own < 32 ? -1 : 0xfff));
+    EXPECT(least == -(own < 32 ? 30 : 42) - own % 2);
+  });
+}

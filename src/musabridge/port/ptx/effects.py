@@ -27,6 +27,15 @@ _ATOMICS = {
     "cas": ("atomicCAS", "b32 b64"),
 }
 
+_COMBINATIONS = {
+    "add": "$u32(ptx_a) + $u32(ptx_b)",
+    "min": "ptx_b < ptx_a ? ptx_b : ptx_a",
+    "max": "ptx_a < ptx_b ? ptx_b : ptx_a",
+    "and": "ptx_a & ptx_b",
+    "or": "ptx_a | ptx_b",
+    "xor": "ptx_a ^ ptx_b",
+}
+
 
 class _Access:
     """The modifiers of a memory instruction, which PTX takes in any order."""
@@ -109,6 +118,14 @@ def _warp_barrier(registers: Registers, opcode: str, operands: list[str]) -> str
     return f"__syncwarp({registers.read(mask, 'u32')});"
 
 
+def _warp_reduction(registers: Registers, opcode: str, operands: list[str]) -> str:
+    *_, operation, kind = opcode.split(".")
+    result, value, mask = operands
+    combine = f"[](${kind} ptx_a, ${kind} ptx_b) {{ return ${kind}({_COMBINATIONS[operation]}); }}"
+    given = registers.read(mask, "u32"), registers.read(value, kind), combine
+    return registers.write(result, kind, f"($reduce_lanes<${kind}>({', '.join(given)}))")
+
+
 def _policy(registers: Registers, opcode: str, operands: list[str]) -> str:
     return registers.write(operands[0], "u64", "0")
 
@@ -145,6 +162,11 @@ EFFECTS = (
         r"bar(?:rier)?(?:\.cta)?\.sync(?:\.aligned)?", "`__syncthreads`, for barrier 0 only", _block_barrier
     ),
     Effect(r"bar\.warp\.sync", "`__syncwarp`", _warp_barrier),
+    Effect(
+        r"redux\.sync\.(?:(?:add|min|max)\.[su]32|(?:and|or|xor)\.b32)",
+        "Shuffles over 32 lanes",
+        _warp_reduction,
+    ),
     Effect(r"trap", "`__trap`", _fixed("__trap();")),
     Effect(
         r"griddepcontrol\.(?:wait|launch_dependents)",

@@ -170,13 +170,7 @@ def port_asm(source: Source) -> None:
                     f"{first_opcode(text)} in {reason}" if "assembles" in reason else reason,
                 )
         elif re.search(r"\w", template.replace('R"', "")) and not text.strip():
-            source.report(
-                start,
-                "warning",
-                "ptx",
-                "this asm's text comes from a macro and is left as it is; mcc rejects it if it is PTX",
-                "Write the instruction in the asm statement itself.",
-            )
+            _refuse_in_kernels(source, start, match, has_operands=":" in source.code[opening:end])
 
 
 def _rewrite(source: Source, start: int, keyword: re.Match[str], closing: int | None) -> None:
@@ -209,6 +203,27 @@ def _refuse(source: Source, start: int, end: int, instruction: str) -> None:
         f"inline PTX has no portable form: {instruction}",
         "Put it behind `#ifndef __MUSACC__` and add a path in C++, or leave the file out.",
     )
+    _erase_words(source, start, end, f"MUSABRIDGE_REFUSE_PTX({_refusal(source, start, instruction)}, ")
+
+
+def _refuse_in_kernels(source: Source, start: int, keyword: re.Match[str], has_operands: bool) -> None:
+    """A macro hides the text. In device code it can only be PTX, and in host code it is none."""
+    has_kernels = source.path.endswith((".cu", ".cuh")) or re.search("(?i)device|__global__", source.code)
+    is_label = not (has_operands or keyword[1]) and source.before(start)[1] not in (";", "{", "}")
+    if is_label or not has_kernels or source.path.endswith(".c"):
+        return
+    source.helpers.add("ptx.h")
+    source.report(
+        start,
+        "warning",
+        "ptx",
+        "this asm's text comes from a macro, so the build stops if a kernel uses it",
+        "Write the instruction in the asm statement itself.",
+    )
+    name, qualifiers = _refusal(source, start, "from a macro"), " ".join(keyword[1].split())
+    _erase_words(source, start, keyword.end(), f"MUSABRIDGE_HOST_ASM({name}, {qualifiers}, ")
+
+
+def _refusal(source: Source, start: int, instruction: str) -> str:
     words = f"no_portable_ptx_{instruction[:80]}_at_{PurePath(source.path).name}_line_{source.line(start)}"
-    name = re.sub(r"[^A-Za-z0-9]+", "_", words)
-    _erase_words(source, start, end, f"MUSABRIDGE_REFUSE_PTX({name}, ")
+    return re.sub(r"[^A-Za-z0-9]+", "_", words)

@@ -17,6 +17,12 @@
 #define MUSABRIDGE_REFUSE_PTX(name, ...) asm volatile(#name ";")
 #endif
 
+#ifdef __MUSA_ARCH__
+#define MUSABRIDGE_HOST_ASM(name, ...) MUSABRIDGE_REFUSE_PTX(name, )
+#else
+#define MUSABRIDGE_HOST_ASM(name, qualifiers, ...) __asm__ qualifiers(__VA_ARGS__)
+#endif
+
 namespace musabridge {
 namespace ptx {
 
@@ -157,6 +163,21 @@ MUSABRIDGE_INLINE u32 dot4(u32 a, u32 b, u32 sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += A(a >> shift) * B(b >> shift);
   return sum;
 }
+
+#ifdef __MUSACC__
+// Lanes of the mask that have exited do not count.
+template <class T, class Combine>
+__device__ inline T reduce_lanes(u32 mask, T value, Combine combine) {
+  u32 rest = __ballot_sync(mask, 1);
+  if (rest == ~0u) {
+    for (int step = 16; step; step /= 2) value = combine(value, __shfl_xor_sync(mask, value, step, 32));
+    return value;
+  }
+  T result = __shfl_sync(mask, value, __ffs(rest) - 1, 32);
+  while (rest &= rest - 1) result = combine(result, __shfl_sync(mask, value, __ffs(rest) - 1, 32));
+  return result;
+}
+#endif
 
 MUSABRIDGE_INLINE void compiler_barrier() { asm volatile("" ::: "memory"); }
 MUSABRIDGE_INLINE void* address(u64 raw) { return reinterpret_cast<void*>(raw); }

@@ -3,6 +3,11 @@
 
 #include <musa_runtime_api.h>
 
+template <class T>
+musaError_t musaHostAlloc(T** pointer, size_t bytes, unsigned flags) {
+  return musaHostAlloc(reinterpret_cast<void**>(pointer), bytes, flags);
+}
+
 // Earlier than the stream needs it, and freed once the device is idle.
 template <class T>
 musaError_t musaMallocAsync(T** pointer, size_t bytes, musaStream_t) {
