@@ -24,6 +24,7 @@ BENCHMARKS = 'redirect.py --torchada $(VENV)/rivals' 'redirect.py --emulate torc
   cpu_kernels.py graph_replay.py 'port_speed.py $(CORPUS)/vllm/csrc'
 GPU_BUILDS ?= build/gpu-extensions
 CPU_BUILDS ?= build/cpu-extensions
+PROJECTS_ON_CPU = tests/projects/check_projects.py --emulate cpu $(CORPUS) $(CPU_BUILDS)
 VLLM_ON_CPU = -m musabridge run --emulate cpu tests/projects/check_vllm_kernels.py --layers $(CORPUS)/vllm
 # As causal-conv1d's setup.py asks.
 WITH_HALF_OPERATORS = -U__CUDA_NO_HALF_OPERATORS__ -U__CUDA_NO_HALF_CONVERSIONS__ -U__CUDA_NO_BFLOAT16_CONVERSIONS__
@@ -73,11 +74,14 @@ cards: $(READY)
 
 # Ports ten real projects, and checks that nothing else in them changed. Then, on the CPU emulator, installs
 # eight of them and builds vLLM's layer kernels for two torches, and checks what they compute.
+# nerfacc does not compile as C++20, which newer torches need.
 corpus: $(READY) $(CORPUS)/.fetched build/torch-2.9.1/.ready
 	$(PYTHON) tests/projects/check_corpus.py $(CORPUS)
 	rm -rf $(CPU_BUILDS)
-	$(PYTHON) -m pip install --quiet scipy rich
-	$(PYTHON) tests/projects/check_projects.py --emulate cpu $(CORPUS) $(CPU_BUILDS)
+	$(PYTHON) -m pip install --quiet scipy
+	$(PYTHON) $(PROJECTS_ON_CPU) --without nerfacc
+	build/torch-2.9.1/bin/python -m pip install --quiet rich
+	build/torch-2.9.1/bin/python $(PROJECTS_ON_CPU) --only nerfacc
 	build/torch-2.9.1/bin/python $(VLLM_ON_CPU) $(CPU_BUILDS)/vllm-2.9/vllm.so
 	$(PYTHON) $(VLLM_ON_CPU) $(CPU_BUILDS)/vllm/vllm.so
 
@@ -126,7 +130,7 @@ gpu:
 # Builds real projects with and without musabridge, checks their results and compares their kernels' times.
 gpu-extensions: $(CORPUS)/.fetched
 	rm -rf $(GPU_BUILDS)
-	$(GPU_PYTHON) -m musabridge selftest --emulate nvidia extension kernels
+	$(GPU_PYTHON) -m musabridge selftest --emulate nvidia extension libraries kernels
 	$(GPU_PYTHON) tests/projects/check_projects.py $(CORPUS) $(GPU_BUILDS)
 	$(GPU_PYTHON) tests/projects/check_vllm_kernels.py $(CORPUS)/vllm $(GPU_BUILDS)/cuda/vllm.so
 	$(ON_NVIDIA) tests/projects/check_vllm_kernels.py $(CORPUS)/vllm $(GPU_BUILDS)/musa/vllm.so

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Every check that needs an NVIDIA GPU. Run it with a Python that has a CUDA build of torch, pytest and
-# musabridge. Name some of `tests`, `benchmarks` and `extensions` to run only those.
+# musabridge. Name some of `tests`, `oracles`, `benchmarks` and `extensions` to run only those.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -8,6 +8,11 @@ status=0
 
 tests() {
     MUSABRIDGE_EMULATE=nvidia $python -m pytest -q -n 8 --tb=short tests/{activation,backend,cli,collectives,emulator,patching,redirect,routing,selftest,stand_ins,workarounds}
+}
+
+# What the other checks expect of the libraries and of PTX is what real CUDA does.
+oracles() {
+    $python -m musabridge.selftest.libraries && $python scripts/compare_ptx.py build/ptx
 }
 
 benchmarks() {
@@ -19,7 +24,7 @@ extensions() {
 }
 
 $python -m musabridge build --emulate nvidia || exit
-for check in ${@:-tests benchmarks extensions}; do
+for check in ${@:-tests oracles benchmarks extensions}; do
     $check || status=1
 done
 exit $status

@@ -249,6 +249,7 @@ def main() -> int:
     parser.add_argument("corpus", type=lambda path: Path(path).resolve())
     parser.add_argument("folder", type=lambda path: Path(path).resolve())
     parser.add_argument("--only", nargs="+", choices=PROJECTS, default=list(PROJECTS), metavar="PROJECT")
+    parser.add_argument("--without", nargs="+", choices=PROJECTS, default=[], metavar="PROJECT")
     parser.add_argument("--emulate", choices=("nvidia", "cpu"), default="nvidia")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
@@ -258,9 +259,9 @@ def main() -> int:
     (args.folder / "native-nvcc").chmod(0o755)
     # Each build runs several compilers of its own.
     with ThreadPoolExecutor(max(1, JOBS // 4)) as pool:
-        return (
-            0 if all(list(pool.map(partial(check, args.corpus, args.folder, args.emulate), args.only))) else 1
-        )
+        chosen = [project for project in args.only if project not in args.without]
+        results = list(pool.map(partial(check, args.corpus, args.folder, args.emulate), chosen))
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 
 Only toolkit and torch names in code change. File names stay, so compile `.cu` files with `mcc -x musa`.
 What will not carry over is printed; `musabridge check` says more. To build an extension you need not port it:
-`musabridge run pip install --no-build-isolation .` ports a copy by itself.
+`musabridge run pip install .` ports a copy by itself.
 """
 
 import argparse
