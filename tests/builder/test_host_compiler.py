@@ -100,6 +100,7 @@ def test_torchs_builder_links_device_code(project):
         setup(name="both", ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
     """
     project.write({"main.cu": MAIN, "part.cu": PART, "setup.py": setup})
-    project.python("setup.py", "build_ext", "--inplace", MAX_JOBS=1)
+    # conda's Python links with such a flag.
+    project.python("setup.py", "build_ext", "--inplace", MAX_JOBS=1, LDFLAGS="-B /usr/bin")
     code = "import ctypes, sys, torch; ctypes.CDLL(sys.argv[1]).main()"
     assert project.python("-c", code, next(project.root.glob("both*.so"))).stdout == "17"

@@ -39,7 +39,7 @@ _MODES: dict[str, Mode] = {
 _DEFINITIONS = re.compile(r"\w+(?:,.+|=[^,()<>{}]*(?:,[A-Za-z_]\w*=[^,]*)+)")
 _DEFINE = re.compile(r"#define (\w+(?:\(.*?\))?) (.*)")
 # Options of g++ whose value is the next word.
-_HOST_PAIRS = "-Xpreprocessor -Xassembler -Xclang -mllvm -isysroot --sysroot -imacros -target --param"
+_HOST_PAIRS = "-Xpreprocessor -Xassembler -Xclang -mllvm -isysroot --sysroot -imacros -target --param -B"
 _LINKER_PAIRS = "-Xlinker -z -u -T"
 
 

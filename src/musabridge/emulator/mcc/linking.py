@@ -27,7 +27,7 @@ def link(arguments: Sequence[str], nvcc: str | None, scratch: Path) -> None:
         )
     else:
         device_code = scratch / "device.cpp"
-        device_code.write_text(f"{_SYMBOL} = 0;\n")
+        device_code.write_text(f"{_SYMBOL}; char musa_link_with_mcc_and_rdc;\n")
     subprocess.run([*shlex.split(os.environ.get(settings.CXX) or "c++"), device_code, *words], check=True)
 
 
