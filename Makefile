@@ -11,7 +11,7 @@ INSTALLED = $(VENV)/.installed-$(subst =,,$(TORCH))
 OLDER_TORCH ?= 2.7.1 2.9.1 2.10.0
 PYPI_TORCH ?= 2.11.0 2.14.1
 MATRIX = $(OLDER_TORCH:%=build/torch-%) $(VENV) $(PYPI_TORCH:%=build/torch-%)
-NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
+NATIVE = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h' -o -path '*/kernels/csrc/*.mu*')
 # In the files' own order. By default the slow ones, which have few tests, would come last and leave a core idle.
 SUITE = -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 # What guards against wrong values and silent runs on the CPU, as far as it needs no compiler and few processes.

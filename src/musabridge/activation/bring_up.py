@@ -1,12 +1,14 @@
 """Compiles and loads what a provider needs, until `torch.musa` exists."""
 
+import functools
 import importlib
 import sys
 
-from musabridge import compile_cache
+from musabridge import compile_cache, kernels
 from musabridge.core import device_masks
 from musabridge.core.errors import MusabridgeError
 from musabridge.core.provider import Provider
+from musabridge.cuda_home import extensions
 from musabridge.stand_ins import vendor
 
 
@@ -43,6 +45,7 @@ def bring_up(provider: Provider) -> None:
         )
     parts = native_parts(provider)
     compile_cache.ensure_built(*parts)
+    kernels.offer(functools.partial(extensions.kernel_tools, provider))
     if "torch_musa" in sys.modules:
         device_masks.note_counted()
     device_masks.reconcile()  # Before anything else can read the mask.
@@ -55,6 +58,7 @@ def bring_up(provider: Provider) -> None:
         if provider.emulator and (is_computing := emulator.load(provider.emulator)):
             compiled.extension().share_cuda_with(is_computing)
         backend.register(parts[-1])
+        kernels.take_recurrent_layers()
     if not provider.is_ours:
         from musabridge.routing import fallbacks
         from musabridge.supplement.compiled import extension

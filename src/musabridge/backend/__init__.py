@@ -58,8 +58,9 @@ def register(built: compile_cache.Part) -> None:
     from musabridge.routing import fallbacks
 
     extension = register_device(built)
-    router = routing.Router("PrivateUse3", extension.decline_composition, extension.fail_if_any)
-    routing.give_compositions(extension, router)
+    routing.give_python_routes(
+        routing.Router("PrivateUse3", extension, extension.fail_if_any, extension.raw_stream)
+    )
     extension.route_everything()
     fallbacks.configure(extension)
 

@@ -9,7 +9,7 @@ from musabridge.routing import listing
 from musabridge.routing.schemas import kernel_forms, native_functions
 
 # Their kernels in csrc/dispatch/numbers.cpp only check, and then run torch's composition.
-_CHECKED_COMPOSITES = ("addr", "embedding", "_foreach_", "scalar_tensor")
+_CHECKED_COMPOSITES = ("addr", "embedding", "scalar_tensor")
 
 
 def routes() -> list[dict[str, Any]]:
@@ -27,6 +27,8 @@ def routes() -> list[dict[str, Any]]:
 
 
 def _of_kernel(name: str) -> list[str] | None:
+    if name.startswith("_foreach_") and listing.has_kernel(name, "PrivateUse1"):
+        return [*(route for route in _C.route_names(name) if route == "kernel"), "composed"]
     if _C.has_own_routes(name):
         return list(_C.route_names(name))
     is_composite = listing.has_kernel(name, "CompositeImplicitAutograd") or name.startswith(

@@ -10,7 +10,8 @@ _ATTENTION_BACKWARD = "aten::_scaled_dot_product_fused_attention_overrideable_ba
 
 
 def _attention_gradients(gradient: Tensor, *operands: Any, **options: Any) -> tuple[Tensor | None, ...]:
-    return *map(torch.empty_like, operands[:3]), None
+    bias, wanted = operands[3:5]
+    return *map(torch.empty_like, operands[:3]), bias.new_empty(bias.shape) if wanted[3] else None
 
 
 def register() -> None:

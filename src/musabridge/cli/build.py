@@ -29,7 +29,7 @@ def execute(args: argparse.Namespace) -> int:
     os.environ[settings.TORCH_AUTOLOAD] = "0"  # An image is built where torch_musa would find no driver.
     parts = bring_up.native_parts(provider)
     compile_cache.ensure_built(*parts)
-    folders = [*map(compile_cache.location, parts), _fill_cuda_home(provider)]
+    folders = [*map(compile_cache.location, parts), _fill_cuda_home(provider), *_build_kernels(provider)]
     print(f"Built for {provider}:", *folders, sep="\n  ")
     return 0
 
@@ -51,3 +51,21 @@ def _fill_cuda_home(provider: Provider) -> Path:
     except VendorMissingError as error:
         say(f"programs will run from this cache, but an extension's build must write to it. {error}")
     return home.path
+
+
+def _build_kernels(provider: Provider) -> list[Path]:
+    from musabridge import kernels
+    from musabridge.build.toolchain import named_architectures
+    from musabridge.compile_cache.cache import say
+    from musabridge.core import cards
+    from musabridge.cuda_home import extensions
+    from musabridge.kernels import families
+    from musabridge.stand_ins import vendor
+
+    kernels.offer(lambda: extensions.kernel_tools(provider))
+    if provider.emulator or vendor.request():
+        names = [cards.emulated().architecture.name]
+    elif not (names := named_architectures()):
+        names = [card.architecture.name for card in cards.CARDS.values()]
+        say(f"building kernels for every known card. {settings.ARCHITECTURE_LISTS[0]} can name fewer.")
+    return families.build_all(list(dict.fromkeys(names)))

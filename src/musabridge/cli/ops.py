@@ -2,6 +2,7 @@
 
   torch_musa a kernel of torch_musa's
   mudnn      a kernel of musabridge's backend, which calls muDNN or muRAND
+  kernel     one of musabridge's own device kernels, or a call of muBLAS, muFFT or muSOLVER
   composed   made on the device from other operators, by torch or by musabridge
   runtime    memory and views, which need only the runtime
   fallback   copied to the host, run there and copied back

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,13 +40,13 @@ class Compiler:
         return [*self.command, "-shared", "-pthread", *soname, *map(str, objects), *map(str, flags)]
 
 
-def run(command: Sequence[str], output: Path, log: Path) -> None:
+def run(command: Sequence[str], output: Path, log: Path, variables: Mapping[str, str] | None = None) -> None:
     """Run a compiler command in `output`'s folder. On failure its whole output is kept in `log`."""
     with blaming(command[0], "run", _INSTALL):
         done = subprocess.run(
             [*command, "-o", output.name],
             cwd=output.parent,
-            env=os.environ | {"PATH": unwrapped_path()},
+            env={**os.environ, **(variables or {}), "PATH": unwrapped_path()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -66,11 +66,18 @@ def run(command: Sequence[str], output: Path, log: Path) -> None:
         )
 
 
-def find_compiler() -> Compiler:
+def installed_command() -> tuple[str, ...] | None:
     named = shlex.split(os.environ.get(settings.CXX, ""))
     for program, *flags in [named] if named else [["c++"], ["g++"], ["clang++"]]:
         if path := shutil.which(unwrapped(program), path=unwrapped_path()):
-            return _identify((str(Path(path).absolute()), *flags))
+            return str(Path(path).absolute()), *flags
+    return None
+
+
+def find_compiler() -> Compiler:
+    if command := installed_command():
+        return _identify(command)
+    named = shlex.split(os.environ.get(settings.CXX, ""))
     where = f"CXX names {named[0]}, which was not found" if named else "none of c++, g++, clang++ is on PATH"
     raise MusabridgeError(
         f"No C++ compiler: {where}.",

@@ -38,6 +38,8 @@ REPORT = _variable(_RUNNING, "MUSABRIDGE_REPORT",
     "Switch behind `--report`: at exit, each process prints the operators that fell back to the host.")
 NO_FALLBACK = _variable(_RUNNING, "MUSABRIDGE_NO_FALLBACK",
     "Switch behind `--no-fallback`: an operator that would fall back to the host is an error.")
+NO_KERNELS = _variable(_RUNNING, "MUSABRIDGE_NO_KERNELS",
+    "Switch: operators pass over [musabridge's own kernels](operators.md#our-kernels), which need mcc.")
 _variable(_RUNNING, "MUSA_LAUNCH_BLOCKING",
     "Switch: every launch waits, so that an error is raised by the call that caused it.")
 SDK_ROOTS = (

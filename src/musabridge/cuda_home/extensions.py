@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from musabridge import kernels
 from musabridge.build import vendor_builder
 from musabridge.core import settings
 from musabridge.core.programs import COMPILER_WRAPPERS, unwrapped_path
@@ -47,6 +48,15 @@ def cuda_home(provider: Provider) -> Path:
 
 def toolkit(provider: Provider) -> "Toolkit":
     return _toolkit(_home(provider))
+
+
+def kernel_tools(provider: Provider) -> kernels.Tools | None:
+    """None where torch_musa runs on an SDK that has no headers."""
+    home = _home(provider)
+    if not (home.installation.emulator or home.installation.source):
+        return None
+    found = _toolkit(home)
+    return kernels.Tools(found.sdk(), home.path.name, _variables(home), found.prepare_runtime)
 
 
 def _home(provider: Provider) -> Home:

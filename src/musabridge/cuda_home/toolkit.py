@@ -44,12 +44,12 @@ class Toolkit:
             release = {"cuda": {"version": "{}.{}.0".format(*cuda_version())}}
             atomic_write(self._path / "version.json", json.dumps(release))
             if installation.emulator:
-                layout.write_headers(self._sdk().root, installation.source)
-                layout.write_libraries(self._sdk().root, installation.source)
+                layout.write_headers(self.sdk().root, installation.source)
+                layout.write_libraries(self.sdk().root, installation.source)
                 scripts.write(home, scripts.MCC)
             if installation.emulator or installation.source:
-                forwarding.write(self._path / "include", self._sdk().include, self._link)
-                self._name_libraries(self._sdk())
+                forwarding.write(self._path / "include", self.sdk().include, self._link)
+                self._name_libraries(self.sdk())
             origin = {
                 "is_ours": installation.is_ours,
                 "emulator": installation.emulator,
@@ -63,7 +63,7 @@ class Toolkit:
         """The toolchain, ready to compile."""
         if toolchain := Toolchain.load(self._path, self._places):
             return toolchain
-        sdk, platform = self._sdk(), self._installation.emulator
+        sdk, platform = self.sdk(), self._installation.emulator
         # Before the lock is taken, since importing torch may activate musabridge.
         from musabridge.build import torch_support
 
@@ -89,7 +89,7 @@ class Toolkit:
         from musabridge.build import torch_support
 
         self._check_torch()
-        sdk, platform = self._sdk(), self._installation.emulator
+        sdk, platform = self.sdk(), self._installation.emulator
         runtime = emulator.sdk(platform) if platform else sdk
         parts = [emulator.part(platform)] if platform else []
         parts += [backend.part(runtime)] if self._installation.is_ours else []
@@ -105,6 +105,15 @@ class Toolkit:
             toolchain.run_paths = list(map(str, run_paths))
             toolchain.save(self._places)
         return toolchain
+
+    def prepare_runtime(self) -> list[Path]:
+        """For a link that uses nothing of torch. Gives the folders from which the SDK's libraries load."""
+        sdk, platform = self.sdk(), self._installation.emulator
+        if not platform:
+            return [sdk.lib]
+        with self._building():
+            self._link_runtime(sdk, emulator.sdk(platform))
+            return layout.write_libraries(sdk.root, self._installation.source)
 
     def architectures(self) -> list[str]:
         """What to compile for, where the flags do not say."""
@@ -127,7 +136,7 @@ class Toolkit:
             yield
         eviction.enforce_limit(self._home.entry)
 
-    def _sdk(self) -> Sdk:
+    def sdk(self) -> Sdk:
         """The one to build extensions with."""
         if root := self._path / "sdk" if self._installation.emulator else self._installation.source:
             return Sdk(root)

@@ -33,13 +33,15 @@ def _is_capturing() -> bool:
     return hasattr(musa, "MUSAGraph") and bool(musa.is_current_stream_capturing())
 
 
+def _stream() -> int:
+    return int(vars(torch)["musa"].current_stream().musa_stream)
+
+
 @functools.cache
 def extension() -> Any:
     module = compile_cache.import_extension(PART, _MODULE)
     module.set_capture_query(_is_capturing)
-    routing.give_compositions(
-        module,
-        routing.Router("PrivateUse2", module.decline_composition, module.fail_if_any),
-        *_COMPOSITIONS,
+    routing.give_python_routes(
+        routing.Router("PrivateUse2", module, module.fail_if_any, _stream), *_COMPOSITIONS
     )
     return module

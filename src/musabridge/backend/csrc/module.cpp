@@ -124,6 +124,10 @@ void bind_devices(py::module_& module) {
 
 void bind_streams(py::module_& module) {
   module.def("current_stream", [](c10::DeviceIndex device) { return current_stream(device).id(); });
+  module.def(
+      "raw_stream",
+      [](c10::DeviceIndex device) { return reinterpret_cast<intptr_t>(handle_of(current_stream(device))); },
+      "device"_a = -1);
   module.def("pooled_stream",
              [](int priority, c10::DeviceIndex device) { return pooled_stream(priority, device).id(); });
   module.def("set_stream", [](intptr_t id, c10::DeviceIndex device) {
@@ -214,6 +218,7 @@ void bind_operators(py::module_& module) {
     register_profiler();
     register_memory_operators();
     register_number_checks();
+    register_multi_tensor();
     register_table();
     register_autograd_fallback();
     library("_", c10::DispatchKey::AutocastPrivateUse1).fallback(torch::CppFunction::makeFallthrough());
@@ -222,7 +227,6 @@ void bind_operators(py::module_& module) {
   });
   module.def("route_everything", route_everything);
   module.def("route_only", route_only);
-  module.def("fail_if_any", fail_if_any, "bad"_a, "message"_a, "size"_a = 0, WithoutGil());
   module.def("settle_checks_at_exit", settle_checks_at_exit, WithoutGil());
   module.def("forget_failed_checks", forget_failed_checks, WithoutGil());
   module.def("let_autocast_narrow_float64", let_autocast_narrow_float64);

@@ -87,12 +87,12 @@ CATEGORIES = {
     ),
     "pool": Category(
         "Pooling",
-        "pool(call.dense_result(), $indices, self, {$mode$window});",
-        defaults={"indices": "call.dense_result(1)"},
+        "pool(call.image_result(), $indices, self, {$mode$window});",
+        defaults={"indices": "call.image_result(1)"},
     ),
     "pool_backward": Category(
         "Pooling",
-        "pool_backward(call.dense_result(), $indices, grad_output, {$mode$window});",
+        "pool_backward(call.image_result(), $indices, grad_output, {$mode$window});",
         defaults={"indices": "indices"},
     ),
     "adaptive_average": Category(
@@ -102,7 +102,7 @@ CATEGORIES = {
         "at::DimVector sizes(self.sizes().slice(0, self.dim() - 2));\n"
         "sizes.append(output_size);\n"
         "call.place(0, sizes, {}, self.options().memory_format(self.suggest_memory_format()));\n"
-        "pool(call.dense_result(), {}, self, {$mode});",
+        "pool(call.image_result(), {}, self, {$mode});",
     ),
     "adaptive_average_backward": Category(
         "Pooling",

@@ -183,7 +183,8 @@ TABLE = (
     row("native_batch_norm_backward", "batch_norm_backward", "", NETWORK,
         _PRECISE.format("grad_out, weight, running_mean, running_var, save_mean, save_invstd")),
     row("_scaled_dot_product_fused_attention_overrideable", "attention", "", NETWORK, "dropout_p == 0"),
-    row("_scaled_dot_product_fused_attention_overrideable_backward", "attention_backward", "", NETWORK),
+    row("_scaled_dot_product_fused_attention_overrideable_backward", "attention_backward", "", NETWORK,
+        "dropout_p == 0 && !grad_input_mask[3]"),
 
     row("uniform_", "draw", "", FLOATS, draw="uniform", parameters="from, to"),
     row("normal_", "draw", "", FLOATS, draw="normal", parameters="mean, std"),

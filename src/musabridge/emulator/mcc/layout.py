@@ -146,7 +146,7 @@ def write_headers(root: Path, toolkit: Path | None) -> None:
             for name in names.split():
                 _put(include / name, _includes([ours]))
     else:
-        for name in _ALWAYS_THERE:
+        for name in (*_ALWAYS_THERE, "musolver.h"):
             _put(blank / name, "")
         _put(blank / "musa_runtime.h", _includes([_RUNTIME_HEADER.name]))
         for header in (_RUNTIME_HEADER, _OWN_HEADERS / "cpu" / "musa.h"):
@@ -231,7 +231,7 @@ def write_libraries(root: Path, toolkit: Path | None) -> list[Path]:
     targets = {"musart": [runtime, *find("cudart")]} | {_musa(name): find(name) for name in _LIBRARIES}
     if not toolkit:
         # Only names to link against: what there is of these is in their headers.
-        targets |= {name: [runtime] for name in ("musa", "mublas", "murand", "mufft")}
+        targets |= {name: [runtime] for name in ("musa", "mublas", "murand", "mufft", "musolver")}
     else:
         # The driver comes with the GPU; the toolkit may have a stub of it.
         drivers = [*toolkit.glob("lib*/stubs/libcuda.so"), *Path("/usr/lib").glob("*/libcuda.so.1")]

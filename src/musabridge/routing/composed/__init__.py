@@ -21,56 +21,69 @@ from musabridge.routing.composed import (  # noqa: F401
     indexing,
     losses,
     networks,
+    ordering,
+    patches,
     random,
     reductions,
     sync_batch_norm,
     training,
     upsampling,
 )
-from musabridge.routing.composed.forms import Targets
-from musabridge.routing.composed.registry import CALLER, COMPOSITIONS, find, overload
+from musabridge.routing.composed.forms import TARGETS, Targets
+from musabridge.routing.composed.registry import CALLER, COMPOSITIONS, KERNELS, Composition, find, overload
 
-_library = torch.library.Library("aten", "IMPL")
+# By whether it is the kernel: the route, and whether it was written for this very overload.
+_Routes = dict[bool, tuple[Composition, bool]]
+_served: dict[tuple[str, OpOverload], _Routes] = {}
 _lock = threading.Lock()
 
 
-def load(router: Router, name: str) -> bool:
-    """Register the operator's composition, and say whether it has one."""
+def load(router: Router, name: str, kernel: bool) -> bool:
+    """Register the operator's kernel or composition, and say whether it has one."""
     op = overload(name)
-    found = op and find(op)
-    if found and torch.__version__ < "2.9":
+    table = KERNELS if kernel else COMPOSITIONS
+    found = op and find(op, table)
+    if not (op and found):
+        return False
+    if torch.__version__ < "2.9":
         # torch's decompositions import it, which in these releases fails while `__torch_function__` is off.
         with torch._C._EnableTorchFunction():
             importlib.import_module("torch._dynamo")
     with _lock:
-        if op and found and not op.has_kernel_for_dispatch_key(getattr(torch.DispatchKey, router.key)):
-            _library.impl(op, functools.partial(_run, router, op, found), router.key)
-    return bool(found)
+        if (router.key, op) not in _served:
+            _served[router.key, op] = {}
+            _library(op.namespace).impl(
+                op, functools.partial(_run, router, op, _served[router.key, op]), router.key
+            )
+        _served[router.key, op][kernel] = table[found], op is found
+    return True
 
 
-def _run(router: Router, op: OpOverload, composed: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
-    outer = CALLER.set(router)
+@functools.cache
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "IMPL")
+
+
+def _run(router: Router, op: OpOverload, routes: _Routes, /, *args: Any, **kwargs: Any) -> Any:
+    composition, is_own_form = routes[router.compiled.wants_kernel()]
+    targets = None if is_own_form else Targets(op, args, kwargs)
+    outer_router, outer_targets = CALLER.set(router), TARGETS.set(targets)
     try:
-        return _compose(op, composed, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            if not composition.accepts(args, kwargs):
+                _decline()
+            results = composition.body(*args, **kwargs)
+            if targets is None:
+                return results
+            # The body was the functional form's, so the caller's inputs are still as they were.
+            if not targets.fit(results):
+                _decline()
+            return targets.write(results)
     finally:
-        CALLER.reset(outer)
-
-
-def _compose(op: OpOverload, composed: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    composition = COMPOSITIONS[composed]
-    targets = None if op is composed else Targets(op, args, kwargs)
-    with torch._C.DisableTorchFunction():
-        if not composition.accepts(args, kwargs):
-            _decline()
-        results = composition.body(*args, **kwargs)
-        if targets is None:
-            return results
-        # The body was the functional form's, so the caller's tensors are still as they were.
-        if not targets.fit(results):
-            _decline()
-        return targets.write(results)
+        CALLER.reset(outer_router)
+        TARGETS.reset(outer_targets)
 
 
 def _decline() -> NoReturn:
-    CALLER.get().decline()
+    CALLER.get().compiled.decline()
     raise NotImplementedError("The router catches this, and takes the next route.")

@@ -255,13 +255,23 @@ def _arange(start: Any, end: Any, step: Any = 1, *, out: Tensor) -> Tensor:
     return out.resize_(count).copy_(values.mul_(step).add_(start))
 
 
-@composes("linspace.out", accepts=lambda count, out: is_float(out) and count > 1 and _holds(out, count))
+@composes("linspace.out", accepts=lambda count, out: is_float(out) and count >= 0 and _holds(out, count))
 def _linspace(start: float, end: float, count: int, *, out: Tensor) -> Tensor:
+    if count < 2:
+        return out.resize_(count).fill_(start)
     places = torch.arange(count, dtype=torch.float64, device=out.device)
     step = (end - start) / (count - 1)
     # Each half from its own end, so that both ends are exact.
     values = torch.where(places < count // 2, places * step + start, end - (count - 1 - places) * step)
     return out.resize_(count).copy_(values)
+
+
+@composes(
+    "logspace.out", accepts=lambda count, base, out: is_float(out) and count >= 0 and _holds(out, count)
+)
+def _logspace(start: float, end: float, count: int, base: float = 10, *, out: Tensor) -> Tensor:
+    exponents = _linspace(start, end, count, out=out.new_empty(count, dtype=torch.float64))
+    return out.resize_(count).copy_(exponents.new_full((), base).pow(exponents))
 
 
 @composes("eye.m_out", accepts=lambda rows, columns: rows >= 0 and columns >= 0)

@@ -1,5 +1,8 @@
 """The in-place and out= forms of a functional composition."""
 
+import functools
+from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,16 +19,28 @@ class Targets:
     """The caller's tensors that the results go to. Those given as out= are taken from `kwargs`."""
 
     def __init__(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        outs = [kwargs.pop(argument.name) for argument in op._schema.arguments if argument.is_out]
+        names, may_be_expanded, self._converts = _traits(op)
+        outs = [kwargs.pop(name) for name in names]
+        self._inputs = *args, *kwargs.values()
         self._tensors: list[Tensor] = outs or [args[0]]
-        is_allowed = op.overloadpacket.__name__ in _WRITE_EXPANDED and self._tensors[0] is args[0]
+        is_allowed = may_be_expanded and self._tensors[0] is args[0]
         if any(map(is_expanded, self._tensors)) and not is_allowed:
             raise RuntimeError(
                 "Several elements of the written tensor share a single memory location. Clone it first."
             )
         self._resizable = bool(outs)
-        # Only element-wise operators convert their result; the rest insist on the dtype.
-        self._converts = torch.Tag.pointwise in op.tags
+
+    def offer(self, shape: Sequence[int], dtype: torch.dtype, is_elementwise: bool) -> Tensor | None:
+        """The only target, if a kernel can write its result straight there while it reads the inputs."""
+        target, *others = self._tensors
+        if others or target.dtype != dtype or target.shape != shape or target.is_conj() or target.is_neg():
+            return None
+        for given in self._inputs:
+            for each in given if isinstance(given, list) else (given,):
+                is_shared = isinstance(each, Tensor) and torch._C._is_alias_of(each, target)
+                if is_shared and not (is_elementwise and each is target):
+                    return None
+        return target
 
     def fit(self, results: Any) -> bool:
         """Each operator has its own rule for any other target, which the host's kernel knows."""
@@ -38,8 +53,20 @@ class Targets:
 
     def write(self, results: Any) -> Any:
         for target, result in self._paired(results):
-            target.resize_(result.shape).copy_(result)
+            if result is not target:
+                target.resize_(result.shape).copy_(result)
         return self._tensors[0] if len(self._tensors) == 1 else tuple(self._tensors)
 
     def _paired(self, results: Any) -> list[tuple[Tensor, Tensor]]:
         return list(zip(self._tensors, results if isinstance(results, tuple) else [results], strict=True))
+
+
+# Of the call that is running, unless that is in the form that its body was written for.
+TARGETS: ContextVar[Targets | None] = ContextVar("targets")
+
+
+@functools.cache
+def _traits(op: OpOverload) -> tuple[list[str], bool, bool]:
+    """Only element-wise operators convert their result; the rest insist on the dtype."""
+    outs = [argument.name for argument in op._schema.arguments if argument.is_out]
+    return outs, op.overloadpacket.__name__ in _WRITE_EXPANDED, torch.Tag.pointwise in op.tags

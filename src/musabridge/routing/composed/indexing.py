@@ -1,20 +1,20 @@
 """Indexing, in terms of `index_select` and `scatter`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 import torch
 from torch import Tensor
 
-from musabridge.routing.composed.registry import CALLER, check_values, composes, has_dim, is_expanded
+from musabridge.routing.composed.registry import CALLER, check_values, composes, has_dim, is_dim, is_expanded
 
-_INDEX_TYPES = (torch.int64, torch.int32)
+INDEX_TYPES = (torch.int64, torch.int32)
 # A 16-bit sum over many equal indices would stop growing, and muDNN adds no booleans.
 _SUMMED_AS = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.int32}
 
 
-def _selects(x: Tensor, indices: Sequence[Tensor | None]) -> bool:
+def selects(x: Tensor, indices: Sequence[Tensor | None]) -> bool:
     dim = 0
     for index in indices:
         if index is not None and index.dtype == torch.bool:
@@ -29,12 +29,12 @@ def _selects(x: Tensor, indices: Sequence[Tensor | None]) -> bool:
 
 
 def _is_index(index: Tensor, size: int) -> bool:
-    if index.dtype not in _INDEX_TYPES:
+    if index.dtype not in INDEX_TYPES:
         return False
     return not index.is_cpu or not index.numel() or bool(-size <= index.min() and index.max() < size)
 
 
-def _without_masks(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+def without_masks(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
     plain: list[Tensor | None] = []
     for index in indices:
         if index is None or index.dtype != torch.bool:
@@ -42,6 +42,17 @@ def _without_masks(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
         else:
             plain += index.nonzero().unbind(1)
     return plain
+
+
+def broadcast_shape(indices: Iterable[Tensor]) -> list[int]:
+    shapes = [index.shape for index in indices]
+    sizes = [set(each) - {1} for each in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(each) > 1 for each in sizes):
+        listed = ", ".join(str(list(shape)) for shape in shapes)
+        raise IndexError(
+            f"shape mismatch: indexing tensors could not be broadcast together with shapes {listed}"
+        )
+    return [min(each, default=1) for each in reversed(sizes)]
 
 
 def _positions(indices: Sequence[tuple[Tensor, int]]) -> Tensor:
@@ -64,13 +75,8 @@ class _Selection:
     """An advanced index, as one position for each element of the indexed dimensions merged together."""
 
     def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
-        given = {dim: index for dim, index in enumerate(_without_masks(indices)) if index is not None}
-        shapes = [index.shape for index in given.values()]
-        if any(len(set(sizes) - {1}) > 1 for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)):
-            listed = ", ".join(str(list(shape)) for shape in shapes)
-            raise IndexError(
-                f"shape mismatch: indexing tensors could not be broadcast together with shapes {listed}"
-            )
+        given = {dim: index for dim, index in enumerate(without_masks(indices)) if index is not None}
+        broadcast_shape(given.values())
         self.dims = list(given)
         self.positions = _positions(
             [
@@ -101,7 +107,7 @@ def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
     )
 
 
-@composes("index.Tensor", accepts=_selects)
+@composes("index.Tensor", accepts=selects)
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     selection = _Selection(x, indices)
     return selection.merged.index_select(selection.place, selection.positions.reshape(-1)).view(
@@ -109,16 +115,21 @@ def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     )
 
 
-@composes("take", accepts=lambda x, index: x.numel() and index.dtype == torch.int64 and not index.is_cpu)
+@composes(
+    "take",
+    accepts=lambda x, index: (
+        (x.numel() or not index.numel()) and index.dtype == torch.int64 and not index.is_cpu
+    ),
+)
 def _take(x: Tensor, index: Tensor) -> Tensor:
-    return _index(x.reshape(-1), [index])
+    return _index(x.reshape(-1), [index]) if index.numel() else x.new_empty(index.shape)
 
 
 def _puts(x: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> bool:
     return (
         values.dtype == x.dtype
         and not any(_share_memory(x, each) for each in (values, *indices) if each is not None)
-        and _selects(x, indices)
+        and selects(x, indices)
     )
 
 
@@ -179,9 +190,11 @@ def _true_positions(mask: Tensor) -> Tensor:
     return slots.scatter_(0, ranks * flat, torch.arange(flat.numel(), device=flat.device))[1:]
 
 
-@composes("nonzero", accepts=lambda x: x.dim() and x.numel())
+@composes("nonzero")
 def _nonzero(x: Tensor) -> Tensor:
-    positions = _true_positions(x != 0)
+    positions = _true_positions(x if x.dtype == torch.bool else x != 0)
+    if x.dim() < 2 or not len(positions):
+        return positions[:, None].expand(-1, x.dim()).contiguous()
     steps = [math.prod(x.shape[dim + 1 :]) for dim in range(x.dim())]
     return torch.stack([positions // step % size for step, size in zip(steps, x.shape, strict=True)], 1)
 
@@ -207,7 +220,7 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @composes(
     "repeat_interleave.Tensor",
-    accepts=lambda repeats: repeats.dim() == 1 and repeats.dtype in _INDEX_TYPES and repeats.numel(),
+    accepts=lambda repeats: repeats.dim() == 1 and repeats.dtype in INDEX_TYPES and repeats.numel(),
 )
 def _repeated_positions(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
     ends = repeats.cumsum(0)
@@ -230,7 +243,7 @@ def _indexes_slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
         has_dim(x, dim)
         and (source.dim(), source.dtype) == (x.dim(), x.dtype)
         and index.dim() <= 1
-        and index.dtype in _INDEX_TYPES
+        and index.dtype in INDEX_TYPES
         and source.movedim(dim, 0).shape == (index.numel(), *x.movedim(dim, 0).shape[1:])
     )
 
@@ -259,23 +272,30 @@ def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 def _fills(x: Tensor, dim: int, index: Tensor) -> bool:
     return (
-        has_dim(x, dim)
+        is_dim(x, dim)
         and index.dim() <= 1
         and index.dtype == torch.int64
-        and _puts(x, [*[None] * (dim % x.dim()), index], x.new_empty(()))
+        and _puts(x[None], [None, *[None] * (dim % x.dim()), index] if x.dim() else [index], x.new_empty(()))
     )
 
 
 @composes("index_fill_.int_Scalar", "index_fill_.int_Tensor", accepts=_fills)
 def _index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
-    return _index_put(x, [*[None] * (dim % x.dim()), index], x.new_empty(()).fill_(value))
+    lines = x if x.dim() else x[None]
+    _index_put(lines, [*[None] * (dim % lines.dim()), index], x.new_empty(()).fill_(value))
+    return x
 
 
 @composes(
-    "flip", accepts=lambda x, dims: x.dim() and dims and len({dim % x.dim() for dim in dims}) == len(dims)
+    "flip",
+    accepts=lambda x, dims: (
+        all(is_dim(x, dim) for dim in dims) and len({dim % max(x.dim(), 1) for dim in dims}) == len(dims)
+    ),
 )
 def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     """By gathering, since a negative stride hangs the device."""
+    if not (x.dim() and dims):
+        return x.clone()
     flipped = x
     for dim in dims:
         flipped = flipped.index_select(dim, torch.arange(x.size(dim) - 1, -1, -1, device=x.device))

@@ -1,5 +1,7 @@
 """Distributions, from muRAND's uniform, normal and integer draws."""
 
+import math
+
 import torch
 from torch import Generator, Tensor
 
@@ -35,6 +37,32 @@ def _exponential(x: Tensor, rate: float = 1, *, generator: Generator | None = No
     return x.copy_(_uniform(x, generator).neg_().log1p_().div_(-rate).clamp_(min=torch.finfo(x.dtype).tiny))
 
 
+@composes("cauchy_", accepts=lambda x, scale: is_float(x) and scale > 0)
+def _cauchy(x: Tensor, median: float = 0, scale: float = 1, *, generator: Generator | None = None) -> Tensor:
+    # Away from the tangent's poles.
+    shares = _uniform(x, generator)
+    return x.copy_(
+        shares.clamp_(min=torch.finfo(shares.dtype).eps)
+        .sub_(0.5)
+        .mul_(math.pi)
+        .tan_()
+        .mul_(scale)
+        .add_(median)
+    )
+
+
+@composes("log_normal_", accepts=lambda x, deviation: is_float(x) and deviation > 0)
+def _log_normal(
+    x: Tensor, mean: float = 1, deviation: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    return x.copy_(torch.empty_like(widened(x)).normal_(mean, deviation, generator=generator).exp_())
+
+
+@composes("geometric_", accepts=lambda x, p: x.dtype != torch.bool and 0 < p < 1)
+def _geometric(x: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    return x.copy_(_uniform(x, generator).neg_().log1p_().div_(math.log1p(-p)).floor_().add_(1))
+
+
 @composes("randperm.generator_out", accepts=lambda count, out: count >= 0 and out.dtype == torch.int64)
 def _randperm(count: int, *, generator: Generator | None, out: Tensor) -> Tensor:
     return out.resize_(count).copy_(out.new_empty(count).random_(generator=generator).argsort())
@@ -45,8 +73,8 @@ def _randperm(count: int, *, generator: Generator | None, out: Tensor) -> Tensor
     accepts=lambda weights, count, replacement: (
         is_float(weights)
         and weights.dim() in (1, 2)
-        and 0 < count <= weights.size(-1)
-        and (count == 1 or not replacement)
+        and min(count, weights.size(-1)) > 0
+        and (replacement or count <= weights.size(-1))
     ),
 )
 def _multinomial(
@@ -56,6 +84,12 @@ def _multinomial(
         (weights.isfinite() & (weights >= 0)).all() & (weights.amax(-1) > 0).all(),
         "probability tensor contains either `inf`, `nan` or element < 0, or has a row of zeros",
     )
+    if replacement and count > 1:
+        # In float64, or a rare class would be lost beside the sum of the others.
+        bounds = weights.double().cumsum(-1)
+        draws = bounds.new_empty(*weights.shape[:-1], count).uniform_(generator=generator)
+        # In (0, 1], so that no draw falls on a class of weight 0.
+        return torch.searchsorted(bounds, (1 - draws) * bounds[..., -1:]).clamp_(max=weights.size(-1) - 1)
     # The winners of a race between exponential clocks are a sample without replacement.
     wide = widened(weights)
     return (wide / torch.empty_like(wide).exponential_(generator=generator)).topk(count).indices

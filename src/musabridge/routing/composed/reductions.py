@@ -133,6 +133,17 @@ def _old_norm(x: Tensor, order: float | None, dim: Dims, keepdim: bool = False, 
     return torch.linalg.vector_norm(x, 2 if order is None else order, dim or None, keepdim, dtype=dtype)
 
 
+@composes(
+    "renorm",
+    accepts=lambda x, order, dim, most: (
+        is_float(x) and x.dim() > 1 and has_dim(x, dim) and order > 0 and most >= 0 and x.numel()
+    ),
+)
+def _renorm(x: Tensor, order: float, dim: int, most: float) -> Tensor:
+    norms = _norm(widened(x), order, [each for each in range(x.dim()) if each != dim % x.dim()], True)
+    return (x * torch.where(norms > most, most / (norms + 1e-7), 1)).to(x.dtype)
+
+
 @composes("topk", accepts=lambda x, k, dim: not is_boolean(x) and has_dim(x, dim) and 0 <= k <= x.size(dim))
 def _top_by_sorting(
     x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -175,6 +186,31 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 )
 def _addmv(addend: Tensor, matrix: Tensor, vector: Tensor, **factors: Any) -> Tensor:
     return torch.addmm(addend[..., None], matrix, vector[:, None], **factors).squeeze(1)
+
+
+@composes(
+    "addbmm",
+    accepts=lambda addend, a, b: (
+        is_float(a) and a.dim() == b.dim() == 3 and (len(a), a.size(2)) == b.shape[:2]
+    ),
+)
+def _addbmm(addend: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
+    return torch.addmm(addend, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
+
+
+# So many products of two int8 add up exactly in float32.
+_EXACT_TERMS = 1 << 10
+
+
+@composes(
+    "_int_mm",
+    accepts=lambda a, b: a.dtype == b.dtype == torch.int8 and a.dim() == b.dim() == 2 and a.size(1) == len(b),
+)
+def _integer_product(a: Tensor, b: Tensor) -> Tensor:
+    total = a.new_zeros(len(a), b.size(1), dtype=torch.int32)
+    for left, right in zip(a.split(_EXACT_TERMS, 1), b.split(_EXACT_TERMS), strict=True):
+        total += (left.float() @ right.float()).int()
+    return total
 
 
 def _in_type(product: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -5,7 +5,7 @@ nothing. Whatever the body raises is the program's error.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -27,7 +27,10 @@ class Composition:
     accepts: Callable[[tuple[Any, ...], dict[str, Any]], object]
 
 
-COMPOSITIONS: dict[OpOverload, Composition] = {}
+Table = dict[OpOverload, Composition]
+COMPOSITIONS: Table = {}
+# The same for the functions that launch our own kernels.
+KERNELS: Table = {}
 # Of the composition that is running.
 CALLER: ContextVar[Router] = ContextVar("router")
 
@@ -59,10 +62,21 @@ def has_dim(x: torch.Tensor, dim: int) -> bool:
     return -x.dim() <= dim < x.dim()
 
 
+def is_dim(x: torch.Tensor, dim: int) -> bool:
+    """A single number counts as having one."""
+    return -max(x.dim(), 1) <= dim < max(x.dim(), 1)
+
+
+def broadcasts_to(x: torch.Tensor, shape: Sequence[int]) -> bool:
+    sizes = zip(reversed(x.shape), reversed(shape), strict=False)
+    return x.dim() <= len(shape) and all(own in (1, wanted) for own, wanted in sizes)
+
+
 def overload(name: str) -> OpOverload | None:
     """None if the installed torch lacks it."""
-    packet, _, variant = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet, None), variant or "default", None)
+    namespace, _, plain = name.rpartition("::")
+    packet, _, variant = plain.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), variant or "default", None)
 
 
 def composes(*names: str, accepts: Check = lambda: True) -> Callable[[Function], Function]:
@@ -73,12 +87,16 @@ def composes(*names: str, accepts: Check = lambda: True) -> Callable[[Function],
     """
 
     def register(body: Function) -> Function:
-        defaults = {name: each.default for name, each in inspect.signature(body).parameters.items()}
         for op in filter(None, map(overload, names)):
-            COMPOSITIONS[op] = Composition(body, _by_name(accepts, defaults))
+            COMPOSITIONS[op] = with_check(body, accepts)
         return body
 
     return register
+
+
+def with_check(body: Callable[..., Any], accepts: Check) -> Composition:
+    defaults = {name: each.default for name, each in inspect.signature(body).parameters.items()}
+    return Composition(body, _by_name(accepts, defaults))
 
 
 def borrows(*names: str, accepts: Check) -> None:
@@ -89,9 +107,9 @@ def borrows(*names: str, accepts: Check) -> None:
             COMPOSITIONS[op] = Composition(decomposition_table[op], _by_name(accepts, defaults))
 
 
-def find(op: OpOverload) -> OpOverload | None:
+def find(op: OpOverload, table: Table) -> OpOverload | None:
     """The overload that is composed, which is `op` or its functional form."""
-    return next((form for form in (op, *_functional_forms(op)) if form in COMPOSITIONS), None)
+    return next((form for form in (op, *_functional_forms(op)) if form in table), None)
 
 
 def _by_name(check: Check, defaults: Mapping[str, Any]) -> Callable[..., object]:
@@ -106,9 +124,10 @@ def _inputs(op: OpOverload) -> list[str]:
 
 
 def _functional_forms(op: OpOverload) -> list[OpOverload]:
-    if not op._schema.is_mutable:
+    if not op._schema.is_mutable or op.namespace != "aten":
         return []
     name = op.overloadpacket.__name__
-    packet = getattr(torch.ops.aten, name if name.endswith("__") else name.removesuffix("_"), None)
+    stem = name.replace("__i", "__") if name.endswith("__") else name.removesuffix("_")
+    packet = getattr(torch.ops.aten, stem, None)
     forms = [getattr(packet, variant) for variant in packet.overloads()] if packet else []
     return [form for form in forms if not form._schema.is_mutable and _inputs(form) == _inputs(op)]

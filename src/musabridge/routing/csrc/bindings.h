@@ -9,8 +9,21 @@
 namespace musabridge {
 
 inline void bind_router(pybind11::module_& module) {
-  module.def("use_compositions", use_compositions);
-  module.def("decline_composition", decline_composition);
+  using namespace pybind11::literals;
+  using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+  module.def("use_python_routes", use_python_routes);
+  module.def("wants_kernel", wants_kernel);
+  module.def("decline", decline);
+  module.def("fail_if_any", fail_if_any, "bad"_a, "message"_a, "size"_a = 0, WithoutGil());
+  module.def(
+      "run_check",
+      [](std::string_view message, const std::function<void(intptr_t, int64_t)>& queue) {
+        run_check({c10::kPrivateUse1, checked_device(-1)}, message, 0,
+                  [&](const at::Tensor& flag, int64_t code) {
+                    queue(reinterpret_cast<intptr_t>(flag.data_ptr()), code);
+                  });
+      },
+      WithoutGil());
   module.def("has_own_routes", has_own_routes);
   module.def("route_names", route_names);
   module.def("forbid_fallbacks", forbid_fallbacks);

@@ -23,6 +23,7 @@ class FailureCodes {
   }
 
  private:
+  // kernels/csrc/launch.muh has this number too.
   static constexpr int64_t kMaxMessages = 1 << 16;
 
   int64_t number_of(std::string message) {

@@ -30,10 +30,11 @@ constexpr const char* kCoordinateViews[] = {"_sparse_coo_tensor_with_dims",
 constexpr const char* kCompressedViews[] = {"crow_indices", "col_indices", "ccol_indices",
                                             "row_indices",  "resize_",     "select.int"};
 
-c10::DispatchKey composition_key = c10::DispatchKey::Undefined;
-std::function<bool(const std::string&)>& load_composition = *new std::function<bool(const std::string&)>;
-thread_local bool composition_declined = false;
-thread_local std::vector<c10::OperatorHandle> being_composed;
+enum PythonRoute { kKernel, kComposition };
+c10::DispatchKey python_key = c10::DispatchKey::Undefined;
+PythonLoader& load_python_route = *new PythonLoader;
+thread_local bool python_declined = false;
+thread_local std::vector<std::pair<c10::OperatorHandle, PythonRoute>> python_calls;
 
 // As on CUDA, a number on the host may join GPU tensors, and so may these arguments.
 bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argument,
@@ -48,33 +49,50 @@ bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argume
 }
 
 // Asks Python once for each operator.
-bool has_composition(const c10::OperatorHandle& op) {
+template <PythonRoute route>
+bool python_serves(const c10::OperatorHandle& op) {
   static std::mutex mutex;
   static auto& known = *new std::unordered_map<c10::OperatorHandle, bool>;
   {
     std::lock_guard lock(mutex);
     if (const auto found = known.find(op); found != known.end()) return found->second;
   }
-  if (!op.operator_name().name.starts_with("aten::")) return false;
-  const bool loaded = load_composition(name_of(op));  // Takes the GIL, so not under the lock.
+  const bool loaded =
+      load_python_route(name_of(op), route == kKernel);  // Takes the GIL, so not under the lock.
   std::lock_guard lock(mutex);
   return known[op] = loaded;
 }
 
-bool run_composition(const c10::OperatorHandle& op, Stack& stack, c10::Device) {
+// Whether all tensors are dense, and of a rank and a type that kernels/csrc/array.muh describes.
+bool fit_kernels(c10::ArrayRef<c10::IValue> arguments) {
+  bool fit = true;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& x) {
+      const at::ScalarType type = x.scalar_type();
+      fit &= x.layout() == at::kStrided && x.dim() <= 8 &&
+             (kMudnnTypes.has(type) || type == at::kComplexFloat || type == at::kComplexDouble);
+    });
+  }
+  return fit;
+}
+
+template <PythonRoute route>
+bool run_python(const c10::OperatorHandle& op, Stack& stack, c10::Device) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
-  const bool recursive = std::find(being_composed.begin(), being_composed.end(), op) != being_composed.end();
-  if (recursive || !has_only_mudnn_types(arguments)) return false;
+  const std::pair call(op, route);
+  const bool recursive = std::find(python_calls.begin(), python_calls.end(), call) != python_calls.end();
+  if (recursive || !(route == kKernel ? fit_kernels(arguments) : has_only_mudnn_types(arguments)))
+    return false;
   Stack own(arguments.begin(), arguments.end());
-  being_composed.push_back(op);
+  python_calls.push_back(call);
   try {
-    op.callBoxedForDispatchKey(composition_key, own);
+    op.callBoxedForDispatchKey(python_key, own);
   } catch (...) {
-    being_composed.pop_back();
-    if (std::exchange(composition_declined, false)) return false;
+    python_calls.pop_back();
+    if (std::exchange(python_declined, false)) return false;
     throw;
   }
-  being_composed.pop_back();
+  python_calls.pop_back();
   torch::jit::drop(stack, arguments.size());
   stack.insert(stack.end(), std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
   return true;
@@ -82,7 +100,8 @@ bool run_composition(const c10::OperatorHandle& op, Stack& stack, c10::Device) {
 
 // Every operator's list ends with these.
 const Routes& last_routes = *new Routes{
-    {"composed", has_composition, run_composition},
+    {"kernel", python_serves<kKernel>, run_python<kKernel>},
+    {"composed", python_serves<kComposition>, run_python<kComposition>},
     {"fallback", has_host_kernel,
      [](const c10::OperatorHandle& op, Stack& stack, c10::Device device) {
        run_on_host(op, stack, device);
@@ -141,6 +160,12 @@ void route_like(torch::Library& aten, c10::DispatchKey host_key, c10::DispatchKe
 }
 
 }  // namespace
+
+void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size) {
+  run_check(bad.device(), message, size, [&](const at::Tensor& flag, int64_t code) {
+    flag.masked_fill_((bad.numel() == 1 ? bad : bad.any()).view({1}), code);
+  });
+}
 
 c10::Device common_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   std::optional<c10::Device> device, stranger;
@@ -214,11 +239,15 @@ void send_the_rest_to_router(torch::Library& aten, torch::Library& any) {
   }
 }
 
-void use_compositions(const std::string& key, std::function<bool(const std::string&)> load) {
-  composition_key = c10::parseDispatchKey(key);
-  load_composition = std::move(load);
+void use_python_routes(const std::string& key, PythonLoader load) {
+  python_key = c10::parseDispatchKey(key);
+  load_python_route = std::move(load);
 }
 
-void decline_composition() { composition_declined = true; }
+bool wants_kernel() { return python_calls.back().second == kKernel; }
+
+void decline() { python_declined = true; }
+
+const Route& kernel_route() { return last_routes.front(); }
 
 }  // namespace musabridge

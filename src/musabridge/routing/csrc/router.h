@@ -1,5 +1,5 @@
-// Each operator on `musa` has a list of routes, and a call takes the first that accepts it: a kernel, a
-// composition of other operators on the device, or a copy to the host.
+// Each operator on `musa` has a list of routes, and a call takes the first that accepts it: a call of muDNN,
+// one of our own kernels, a composition of other operators on the device, or a copy to the host.
 //
 // This folder needs only torch's headers. It is compiled into each library that routes calls, and each copy
 // has its own lists and counts.
@@ -28,7 +28,7 @@ struct Route {
 };
 using Routes = std::vector<Route>;
 
-// The library defines these five.
+// The library defines these six.
 
 // Prepares the call, and passes it to `take_routes`.
 void dispatch(const Routes& routes, const c10::OperatorHandle& op, torch::jit::Stack& stack);
@@ -40,9 +40,15 @@ bool any_capture_underway();
 void refuse_capture(const std::string& what, const char* why, const char* remedy);
 // A well-mixed seed, used by no other draw from this generator.
 uint64_t next_seed(const std::optional<at::Generator>& generator);
+// `queue` gives the device work that writes the code to the flag if it finds a fault. The host's next wait
+// then raises the message. A size, unless 0, ends that.
+using CheckWork = std::function<void(const at::Tensor& flag, int64_t code)>;
+void run_check(c10::Device device, std::string_view message, int64_t size, const CheckWork& queue);
 
 // router.cpp
 
+// A check that fails if any element of `bad` is true.
+void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size = 0);
 // Throws if the operands are on several.
 c10::Device common_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 void take_routes(const Routes& routes, const c10::OperatorHandle& op, torch::jit::Stack& stack,
@@ -50,7 +56,7 @@ void take_routes(const Routes& routes, const c10::OperatorHandle& op, torch::jit
 
 // An ATen operator's own list, which this makes if need be. Lists change only during activation.
 const Routes& own_routes(const std::string& overload);
-// After the operator's earlier kernels, and before its composition.
+// After the routes that were added earlier, and before our own kernels.
 void add_route(const std::string& overload, Route route);
 bool has_own_routes(const std::string& overload);
 std::vector<std::string> with_own_routes();
@@ -62,10 +68,17 @@ void send_to_router(torch::Library& aten, c10::DispatchKey key, const std::strin
 // The same for every operator that lacks a kernel. `any` is a library for the namespace `_`.
 void send_the_rest_to_router(torch::Library& aten, torch::Library& any);
 
-// Compositions are Python. When first asked, `load` registers one under a key that is otherwise unused.
-void use_compositions(const std::string& key, std::function<bool(const std::string&)> load);
-// Marks the exception that follows a composition's refusal. Any other is the program's error.
-void decline_composition();
+// Compositions are Python, and so is the code that launches our kernels. When first asked, `load` says
+// whether an operator has such a route, and registers one function for both under a key that is otherwise
+// unused.
+using PythonLoader = std::function<bool(const std::string& name, bool kernel)>;
+void use_python_routes(const std::string& key, PythonLoader load);
+// Tells that function which of the two it is called for.
+bool wants_kernel();
+// Marks the exception that follows its refusal. Any other is the program's error.
+void decline();
+// For an operator whose other routes are not the router's.
+const Route& kernel_route();
 
 // autocast.cpp
 

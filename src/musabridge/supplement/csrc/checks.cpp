@@ -69,20 +69,20 @@ struct Checks {
 
 }  // namespace
 
-void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size) {
+void run_check(c10::Device device, std::string_view message, int64_t size, const CheckWork& queue) {
   static const bool blocking = c10::utils::check_env("MUSA_LAUNCH_BLOCKING").value_or(false);
-  const c10::DeviceGuard guard(bad.device());
+  const c10::DeviceGuard guard(device);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  const c10::Stream stream = c10::impl::getDeviceGuardImpl(c10::kPrivateUse1)->getStream(bad.device());
+  const c10::Stream stream = c10::impl::getDeviceGuardImpl(c10::kPrivateUse1)->getStream(device);
   std::string text = CheckedOperator::current ? CheckedOperator::current->name : "an operator";
   text.append(": ").append(message);
 
-  Flags& flags = checks.of(bad.device());
+  Flags& flags = checks.of(device);
   std::unique_lock lock(checks.mutex);
   const int64_t code = checks.codes.encode(std::move(text), size), place = flags.place_of(stream);
   lock.unlock();
   const at::Tensor flag = flags.on_device.narrow(0, place, 1);
-  flag.masked_fill_((bad.numel() == 1 ? bad : bad.any()).view({1}), code);
+  queue(flag, code);
   flags.on_host.narrow(0, place, 1).copy_(flag, !blocking || any_capture_underway());
   raise_failed_checks();
 }

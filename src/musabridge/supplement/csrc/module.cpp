@@ -7,7 +7,6 @@
 
 PYBIND11_MODULE(_musabridge_supplement, module) {
   using namespace musabridge;
-  using namespace py::literals;
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
   py::register_local_exception_translator(
       [](std::exception_ptr error) { torch::translate_exception_to_python(error); });
@@ -26,7 +25,6 @@ PYBIND11_MODULE(_musabridge_supplement, module) {
       .def("replace_autocast", &Kernels::replace_autocast)
       .def("remove", &Kernels::remove);
   module.def("set_capture_query", set_capture_query);
-  module.def("fail_if_any", fail_if_any, "bad"_a, "message"_a, "size"_a = 0, WithoutGil());
   module.def("raise_failed_checks", raise_failed_checks);
   module.def("prepare_checks", prepare_checks, WithoutGil());
   module.def("devices_in_doubt", devices_in_doubt);

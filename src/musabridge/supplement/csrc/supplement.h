@@ -43,8 +43,6 @@ std::vector<std::string> route_other_types(Kernels& kernels, std::string_view na
 
 // checks.cpp
 
-// Fails if any element of `bad` is true, without making the host wait. A size, unless 0, ends the message.
-void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size = 0);
 void raise_failed_checks();
 // Allocates what the current device's checks need, which cannot be done while a graph is being captured.
 void prepare_checks();

@@ -29,9 +29,11 @@ OptionalDims Call::optional_list(size_t index) const {
   return {arguments_[index].isNone() ? std::nullopt : std::optional(arguments_[index].toDimVector())};
 }
 
-std::array<bool, 3> Call::mask(size_t index) const {
+Wanted Call::mask(size_t index) const {
   const auto flags = arguments_[index].toListRef();
-  return {flags[0].toBool(), flags[1].toBool(), flags.size() > 2 && flags[2].toBool()};
+  Wanted wanted = {};
+  for (size_t i = 0; i < flags.size(); ++i) wanted.at(i) = flags[i].toBool();
+  return wanted;
 }
 
 void Call::place(size_t index, at::IntArrayRef sizes, at::IntArrayRef strides, at::TensorOptions options) {
@@ -64,11 +66,11 @@ bool Call::overwrites_input() const {
          });
 }
 
-const at::Tensor& Call::dense_result(size_t index) {
+const at::Tensor& Call::dense_result(size_t index, at::MemoryFormat format) {
   Slot& slot = slots_[index];
-  const bool usable = slot.result.is_contiguous() && !is_input(slot.result);
+  const bool usable = slot.result.is_contiguous(format) && !is_input(slot.result);
   if (!usable && !slot.stand_in.defined())
-    slot.stand_in = at::empty(slot.result.sizes(), slot.result.options());
+    slot.stand_in = at::empty(slot.result.sizes(), slot.result.options().memory_format(format));
   return usable ? slot.result : slot.stand_in;
 }
 

@@ -16,6 +16,9 @@ struct OptionalDims : std::optional<at::DimVector> {
   }
 };
 
+// Which gradients a call asks for.
+using Wanted = std::array<bool, 4>;
+
 class Call {
  public:
   Call(const c10::FunctionSchema& schema, torch::jit::Stack& stack);
@@ -24,7 +27,7 @@ class Call {
   // Undefined for None.
   at::Tensor tensor(size_t index) const;
   OptionalDims optional_list(size_t index) const;
-  std::array<bool, 3> mask(size_t index) const;
+  Wanted mask(size_t index) const;
   void require_mudnn_types() const { require(has_only_mudnn_types(arguments_)); }
 
   // The tensor that the caller will get: its own, or undefined until placed or given.
@@ -34,7 +37,11 @@ class Call {
   // Takes a result that a TensorIterator has placed.
   void adopt(const at::Tensor& result) { slots_[0].result = result; }
   // Where to write a placed result: contiguous, and apart from the inputs, save `self` in place.
-  const at::Tensor& dense_result(size_t index = 0);
+  const at::Tensor& dense_result(size_t index = 0, at::MemoryFormat format = at::MemoryFormat::Contiguous);
+  // The same, but channels-last if the first result is.
+  const at::Tensor& image_result(size_t index = 0) {
+    return dense_result(index, result().suggest_memory_format());
+  }
   // Hands over results that the kernel allocated itself.
   void give(std::initializer_list<c10::IValue> values);
 

@@ -50,6 +50,7 @@ void register_kernels(const char* route, std::initializer_list<KernelForms> kern
 void register_table();  // Generated.
 void register_memory_operators();
 void register_number_checks();
+void register_multi_tensor();
 void register_autograd_fallback();
 void register_attention();
 
@@ -57,7 +58,8 @@ void register_attention();
 void route_everything();
 void route_only(const std::string& key, const std::vector<std::string>& overloads);
 
-// Throws if a number in the program's own call is too large for the operator's type.
-void check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
+// Throws if a number in the program's own call is too large for the operator's type. False if the operator
+// has no rule for that.
+bool check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
 }  // namespace musabridge

@@ -38,17 +38,7 @@ constexpr std::pair<int, const char*> kConversions[] = {
 };
 
 // torch composes these itself, so they would not pass the router. `embedding` is here to be named in errors.
-constexpr const char* kComposites[] = {"addr",
-                                       "addr.out",
-                                       "embedding",
-                                       "_foreach_add.Scalar",
-                                       "_foreach_add_.Scalar",
-                                       "_foreach_sub.Scalar",
-                                       "_foreach_sub_.Scalar",
-                                       "_foreach_mul.Scalar",
-                                       "_foreach_mul_.Scalar",
-                                       "_foreach_div.Scalar",
-                                       "_foreach_div_.Scalar"};
+constexpr const char* kComposites[] = {"addr", "addr.out", "embedding"};
 
 std::optional<int> conversion_of(std::string_view name) {
   static const auto& by_name = *[] {
@@ -149,10 +139,10 @@ void run_checked_composite(const c10::OperatorHandle& op, torch::jit::Stack* sta
 
 }  // namespace
 
-void check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
-  if (CheckedOperator::is_underway()) return;
+bool check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  if (CheckedOperator::is_underway()) return false;
   const std::optional<int> conversion = conversion_of(op.operator_name().name);
-  if (!conversion) return;
+  if (!conversion) return false;
   const c10::FunctionSchema& schema = op.schema();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const c10::IValue& given = arguments[i];
@@ -168,6 +158,7 @@ void check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arg
         check_fits(value.item(), type);
     }
   }
+  return true;
 }
 
 void register_number_checks() {

@@ -113,9 +113,9 @@ CheckedOperator::~CheckedOperator() {
 
 bool CheckedOperator::is_underway() { return checked_operator; }
 
-void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size) {
+void run_check(c10::Device device, std::string_view message, int64_t size, const CheckWork& queue) {
   static const bool blocking = c10::utils::check_env("MUSA_LAUNCH_BLOCKING").value_or(false);
-  const c10::DeviceGuard guard(bad.device());
+  const c10::DeviceGuard guard(device);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::Stream stream = current_stream();
   const bool captured = any_capture_underway() && is_capturing(stream);
@@ -126,11 +126,11 @@ void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size) 
   const int64_t value = checks.codes.encode(std::move(text), size);
   int64_t* flag = checks.devices[stream.device_index()].choose(stream, captured);
   lock.unlock();
-  at::for_blob(flag, {1})
-      .options(bad.options().dtype(at::kLong))
-      .target_device(bad.device())
-      .make_tensor()
-      .masked_fill_((bad.numel() == 1 ? bad : bad.any()).view({1}), value);
+  queue(at::for_blob(flag, {1})
+            .options(at::device(device).dtype(at::kLong))
+            .target_device(device)
+            .make_tensor(),
+        value);
 
   lock.lock();
   checks.any_captured |= captured;

@@ -8,6 +8,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/operator_name.h>
 
+#include "routing/csrc/router.h"
 #include "runtime.h"
 
 namespace musabridge {
@@ -23,9 +24,6 @@ class CheckedOperator {
  private:
   bool is_outermost_;
 };
-
-// Fails if any element of `bad` is true. A size, unless 0, ends the message.
-void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size = 0);
 
 // These wait, and then raise a failed check.
 void synchronize_stream(c10::Stream stream);

@@ -1,5 +1,6 @@
 // Scaled dot-product attention: muDNN's flash form within its limits, its math form outside them.
 #include <ATen/SDPBackend.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/transformers/attention.h>
 #include <c10/util/Synchronized.h>
 
@@ -37,6 +38,22 @@ Tensor empty_in_order_of(const Tensor& x, int64_t width, ScalarType type) {
   return at::empty({x.size(0), x.size(2), x.size(1), width}, x.options().dtype(type)).transpose(1, 2);
 }
 
+bool suits_flash(const AttentionInputs& in) {
+  const musaDeviceProp& card = device_properties();
+  // Which corner muDNN's causal mask starts from is unrecorded, and only a square has just one.
+  return in.query.element_size() == 2 && card.major * 10 + card.minor >= 22 && in.query.size(3) <= 128 &&
+         in.value.size(3) == in.query.size(3) && (!in.causal || in.query.size(2) == in.key.size(2));
+}
+
+// Our own kernel is the next route. It pays from this size on. A symbolic size is not asked, since that would
+// pin it.
+bool suits_kernel(const Tensor& q, const Tensor& k) {
+  constexpr int64_t kFewestScores = int64_t{1} << 22;
+  const auto scores = (q.sym_size(0) * q.sym_size(1) * q.sym_size(2) * k.sym_size(2)).maybe_as_int();
+  return scores >= kFewestScores &&
+         kernel_route().serves(aten_operator("_scaled_dot_product_fused_attention_overrideable"));
+}
+
 // Some batch items, some of their queries, and the keys that those can see.
 struct Tile {
   int64_t item, end_item, row, end_row, end_key;
@@ -52,10 +69,7 @@ class Attention {
  public:
   Attention(const AttentionInputs& inputs, bool may_flash) : in_(inputs) {
     const Tensor &q = in_.query, &k = in_.key, &v = in_.value;
-    const musaDeviceProp& card = device_properties();
-    // Which corner muDNN's causal mask starts from is unrecorded, and only a square has just one.
-    flash_ = may_flash && q.element_size() == 2 && card.major * 10 + card.minor >= 22 && q.size(3) <= 128 &&
-             v.size(3) == q.size(3) && (!in_.causal || q.size(2) == k.size(2));
+    flash_ = may_flash && suits_flash(in_);
     type_ = flash_ ? q.scalar_type() : at::kFloat;
     if (in_.bias.defined()) {
       bias_ = in_.bias.to(type_);
@@ -186,12 +200,13 @@ void in_accepted_form(const AttentionInputs& inputs, c10::function_ref<void(Atte
   }
 }
 
-// Dropout goes to torch's own composition: muDNN's could not be seeded from our generator.
+// Dropout and a mask's gradient need our kernel, or else torch's own composition. muDNN's dropout cannot be
+// seeded from our generator, and its flash form ignores dropout in the gradient.
 int64_t choose_attention(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& mask,
                          double dropout, bool causal, std::optional<double> scale, bool grouped) {
   bool fused =
-      dropout == 0 && (!scale || kHasScale<AttentionOp>) &&
-      (!mask || (!mask->requires_grad() && !causal && mask->sym_numel() > 0)) &&
+      dropout >= 0 && dropout < 1 && (!scale || kHasScale<AttentionOp>) &&
+      (!mask || (!causal && mask->sym_numel() > 0)) &&
       Dtypes{at::kFloat, at::kHalf, at::kBFloat16}.has(q.scalar_type()) &&
       (at::globalContext().userEnabledFlashSDP() || at::globalContext().userEnabledMemEfficientSDP() ||
        at::globalContext().userEnabledCuDNNSDP() || at::globalContext().userEnabledOverrideableSDP());
@@ -200,6 +215,7 @@ int64_t choose_attention(const Tensor& q, const Tensor& k, const Tensor& v, cons
   fused = fused && k.sym_size(1) == v.sym_size(1) && k.sym_size(2) == v.sym_size(2) &&
           k.sym_size(3) == q.sym_size(3) &&
           (grouped ? q.sym_size(1) % k.sym_size(1) == 0 : q.sym_size(1) == k.sym_size(1));
+  fused = fused && ((dropout == 0 && !(mask && mask->requires_grad())) || suits_kernel(q, k));
   return static_cast<int64_t>(fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }
 
@@ -207,6 +223,7 @@ int64_t choose_attention(const Tensor& q, const Tensor& k, const Tensor& v, cons
 
 void attend(Call& call, const AttentionInputs& inputs) {
   const Tensor& q = inputs.query;
+  require(suits_flash(inputs) || !suits_kernel(q, inputs.key));
   const Tensor out = empty_in_order_of(q, inputs.value.size(3), q.scalar_type()),
                logsumexp = at::zeros(q.sizes().slice(0, 3), q.options().dtype(at::kFloat));
   in_accepted_form(inputs, [&](Attention&& attention) { attention.forward(out, logsumexp); });
@@ -217,6 +234,7 @@ void attend(Call& call, const AttentionInputs& inputs) {
 
 void attend_backward(Call& call, const AttentionInputs& inputs, const Tensor& gradient, const Tensor& out,
                      const Tensor& logsumexp) {
+  require(suits_flash(inputs) || !suits_kernel(inputs.query, inputs.key));
   in_accepted_form(inputs, [&](Attention&& attention) {
     const auto [dq, dk, dv] = attention.backward(gradient, out, logsumexp);
     call.give({dq, dk, dv, Tensor()});

@@ -1,4 +1,4 @@
-// Two-dimensional convolution on dense NCHW data. torch has already made a 1-D one 2-D.
+// Convolution in two and three dimensions. torch has already made a 1-D one 2-D.
 #include <ATen/native/ConvUtils.h>
 
 #include "mudnn.h"
@@ -14,20 +14,25 @@ bool is_refusal(dnn::Status status) {
 // Names the tensors of the plain convolution y = x * w. A transposed one swaps the roles of x and y.
 class Convolution {
  public:
-  Convolution(const Window& window, ScalarType type) : type_(type) {
+  // Its results are channels-last if `x` or the weight is, as cuDNN's are.
+  Convolution(const Window& window, const Tensor& x, const Tensor& weight, int64_t y_elements)
+      : type_(x.scalar_type()), format_(weight.suggest_memory_format()) {
+    if (format_ == at::MemoryFormat::Contiguous) format_ = x.suggest_memory_format();
     std::vector<int> pad(window.padding.begin(), window.padding.end()),
         stride(window.stride.begin(), window.stride.end()),
         dilation(window.dilation.begin(), window.dilation.end());
-    MUDNN(op_.SetComputeMode(compute_mode(type, true)));
+    MUDNN(op_.SetComputeMode(compute_mode(type_, y_elements * (weight.numel() / weight.size(0)))));
     MUDNN(op_.SetGroups(static_cast<int>(window.groups)));
-    MUDNN(op_.SetNdInfo(2, pad.data(), stride.data(), dilation.data()));
-    settings_ =
-        c10::str(window.padding, window.stride, window.dilation, window.groups, type, int{current_device()});
+    MUDNN(op_.SetNdInfo(static_cast<int>(x.dim() - 2), pad.data(), stride.data(), dilation.data()));
+    settings_ = c10::str(window.padding, window.stride, window.dilation, window.groups, type_, format_,
+                         int{current_device()});
   }
+
+  Tensor operand(const Tensor& x) const { return in_format(x, format_, type_); }
 
   Tensor output(IntArrayRef sizes, const Tensor& x, const Tensor& w) {
     return run<dnn::Convolution::Algorithm>(
-        sizes, x, w,
+        sizes, x, w.sizes(), Images(w, format_),
         [&](auto& algorithm, auto&... tensors) {
           return op_.GetRecommendForwardAlgorithm(handle(), algorithm, tensors...);
         },
@@ -37,8 +42,16 @@ class Convolution {
   }
 
   Tensor input_gradient(IntArrayRef sizes, const Tensor& dy, const Tensor& w) {
+    if (format_ != at::MemoryFormat::ChannelsLast3d)
+      return input_gradient(sizes, dy, w.sizes(), Images(w, format_));
+    // Here alone, muDNN wants the weight's spatial dimensions first.
+    Operand reordered(dense(w.permute({2, 3, 4, 1, 0}), type_));
+    return input_gradient(sizes, dy, w.sizes(), reordered.as(dnn::Tensor::Format::DHWCN));
+  }
+
+  Tensor input_gradient(IntArrayRef sizes, const Tensor& dy, IntArrayRef w_sizes, dnn::Tensor& w) {
     return run<dnn::Convolution::AlgorithmBwdData>(
-        sizes, dy, w,
+        sizes, dy, w_sizes, w,
         [&](auto& algorithm, auto&... tensors) {
           return op_.GetRecommendBackwardDataAlgorithm(handle(), algorithm, tensors...);
         },
@@ -49,7 +62,7 @@ class Convolution {
 
   Tensor weight_gradient(IntArrayRef sizes, const Tensor& x, const Tensor& dy) {
     return run<dnn::Convolution::AlgorithmBwdFilter>(
-        sizes, x, dy,
+        sizes, x, dy.sizes(), Images(dy, format_),
         [&](auto& algorithm, auto&... tensors) {
           return op_.GetRecommendBackwardFilterAlgorithm(handle(), algorithm, tensors...);
         },
@@ -61,23 +74,24 @@ class Convolution {
  private:
   // A refusal also prints to stderr, so the algorithm that worked is remembered.
   template <class Algorithm, class Recommend, class Attempt>
-  Tensor run(IntArrayRef sizes, const Tensor& first, const Tensor& second, Recommend recommend,
-             Attempt attempt) {
+  Tensor run(IntArrayRef sizes, const Tensor& first, IntArrayRef second_sizes, dnn::Tensor& b,
+             Recommend recommend, Attempt attempt) {
     thread_local std::unordered_map<std::string, Algorithm> after_refusal;
-    const Tensor result = at::empty(sizes, first.options());
-    Operand out(result), a(dense(first, type_)), b(dense(second, type_));
-    const std::string key = c10::str(settings_, sizes, first.sizes(), second.sizes());
+    const Tensor result = at::empty(sizes, first.options().memory_format(format_));
+    Images out_images(result, format_), first_images(first, format_);
+    dnn::Tensor &out = out_images, &a = first_images;
+    const std::string key = c10::str(settings_, sizes, first.sizes(), second_sizes);
     Algorithm algorithm;
     if (const auto known = after_refusal.find(key); known != after_refusal.end()) {
       algorithm = known->second;
     } else {
-      MUDNN(recommend(algorithm, out.as_images(), a.as_images(), b.as_images()));
+      MUDNN(recommend(algorithm, out, a, b));
     }
-    dnn::Status status = attempt(algorithm, out.as_images(), a.as_images(), b.as_images());
+    dnn::Status status = attempt(algorithm, out, a, b);
     for (Algorithm other :
          {Algorithm::IMPLICIT_GEMM, Algorithm::GEMM, Algorithm::DIRECT, Algorithm::WINOGRAD_NONFUSED}) {
       if (!is_refusal(status) || !guarded(Guard::convolution_retry)) break;
-      if (other != algorithm) status = attempt(other, out.as_images(), a.as_images(), b.as_images());
+      if (other != algorithm) status = attempt(other, out, a, b);
       if (status == dnn::Status::SUCCESS) after_refusal[key] = other;
     }
     check_mudnn({launches, status, "Convolution"});
@@ -86,20 +100,16 @@ class Convolution {
 
   dnn::Convolution op_;
   ScalarType type_;
+  at::MemoryFormat format_;
   std::string settings_;
 };
 
 void require_convolvable(const Tensor& x, const Tensor& weight, const Window& window) {
-  require(x.dim() == 4 && weight.dtype() == x.dtype() && x.numel() > 0 && weight.numel() > 0);
+  require((x.dim() == 4 || x.dim() == 5) && weight.dtype() == x.dtype() && x.numel() > 0 &&
+          weight.numel() > 0);
   // Only then is the transposed convolution the gradient of a plain one.
-  for (int dim : {0, 1}) require(!window.transposed || window.output_padding[dim] < window.stride[dim]);
-}
-
-// As cuDNN's results are, since programs take views and pointers that count on it.
-Tensor in_format_of(const Tensor& result, const Tensor& x, const Tensor& weight) {
-  constexpr at::MemoryFormat kLast = at::MemoryFormat::ChannelsLast;
-  const bool last = x.suggest_memory_format() == kLast || weight.suggest_memory_format() == kLast;
-  return last && result.defined() ? result.to(result.options(), false, false, kLast) : result;
+  for (int dim = 0; dim < x.dim() - 2; ++dim)
+    require(!window.transposed || window.output_padding[dim] < window.stride[dim]);
 }
 
 }  // namespace
@@ -112,18 +122,19 @@ void convolve(Call& call, const Tensor& x, const Tensor& weight, const Tensor& b
                                                  w.stride, w.dilation, w.groups)
                    : at::native::conv_output_size(x.sizes(), weight.sizes(), w.padding, w.stride, w.dilation);
   require(*std::min_element(sizes.begin(), sizes.end()) > 0);
-  Convolution convolution(w, x.scalar_type());
+  Convolution convolution(w, x, weight, w.transposed ? x.numel() : c10::multiply_integers(sizes));
   const Tensor y =
       w.transposed ? convolution.input_gradient(sizes, x, weight) : convolution.output(sizes, x, weight);
   // Added apart, since the fused form refuses some biases.
-  call.give({in_format_of(bias.defined() ? y.add_(bias.reshape({-1, 1, 1})) : y, x, weight)});
+  if (bias.defined()) y.movedim(1, -1).add_(bias.reshape(-1));
+  call.give({y});
 }
 
 void convolve_backward(Call& call, const Tensor& dy, const Tensor& x, const Tensor& weight, const Window& w,
-                       std::array<bool, 3> wanted) {
+                       Wanted wanted) {
   require_convolvable(x, weight, w);
-  Convolution convolution(w, x.scalar_type());
-  const Tensor gradient = dense(dy, x.scalar_type());
+  Convolution convolution(w, x, weight, (w.transposed ? x : dy).numel());
+  const Tensor gradient = convolution.operand(dy);
   Tensor dx, dweight;
   if (wanted[0])
     dx = w.transposed ? convolution.output(x.sizes(), gradient, weight)
@@ -131,8 +142,11 @@ void convolve_backward(Call& call, const Tensor& dy, const Tensor& x, const Tens
   if (wanted[1])
     dweight =
         convolution.weight_gradient(weight.sizes(), w.transposed ? gradient : x, w.transposed ? x : gradient);
-  call.give({in_format_of(dx, x, weight), in_format_of(dweight, x, weight),
-             wanted[2] ? gradient.sum({0, 2, 3}) : Tensor()});
+  const auto sum_by_channel = [&] {
+    return gradient.is_contiguous() ? gradient.flatten(2).sum({0, 2})
+                                    : gradient.movedim(1, -1).flatten(0, -2).sum(0);
+  };
+  call.give({dx, dweight, wanted[2] ? sum_by_channel() : Tensor()});
 }
 
 }  // namespace musabridge

@@ -79,6 +79,9 @@ void copy_on_device(const Tensor& to, const Tensor& from) {
   if (same_bytes(to, from)) return transfer(to, from, musaMemcpyDeviceToDevice, true);
   if (copy_with_mudnn(to, from)) return;
   if (to.dtype() == from.dtype()) return copy_on_device(as_bits(to), as_bits(from));
+  if (from.is_complex() && to.is_complex())
+    return copy_on_device(at::view_as_real(to), at::view_as_real(from));
+  if (from.is_complex() && to.scalar_type() != at::kBool) return copy_on_device(to, at::real(from));
   if (to.is_complex() && !from.is_complex() && kMudnnTypes.has(from.scalar_type())) {
     fill_with(at::imag(to), 0);
     return copy_on_device(at::real(to), from);

@@ -95,7 +95,7 @@ struct Window {
 };
 void convolve(Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias, const Window& window);
 void convolve_backward(Call& call, const Tensor& gradient, const Tensor& x, const Tensor& weight,
-                       const Window& window, std::array<bool, 3> wanted);
+                       const Window& window, Wanted wanted);
 
 // pooling.cpp. An adaptive mode has no kernel, and an average no indices.
 struct Pool {
@@ -117,11 +117,11 @@ void layer_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& we
                 double epsilon);
 void layer_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,
                          const Tensor& mean, const Tensor& rstd, const Tensor& weight, const Tensor& bias,
-                         std::array<bool, 3> wanted);
+                         Wanted wanted);
 void rms_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& weight,
               std::optional<double> epsilon);
 void rms_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,
-                       const Tensor& rstd, const Tensor& weight, std::array<bool, 3> wanted);
+                       const Tensor& rstd, const Tensor& weight, Wanted wanted);
 void group_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias, int64_t groups,
                 double epsilon);
 void batch_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -129,7 +129,7 @@ void batch_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor&
                 double epsilon);
 void batch_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, const Tensor& weight,
                          const Tensor& mean, const Tensor& var_or_invstd, bool training, double epsilon,
-                         std::array<bool, 3> wanted);
+                         Wanted wanted);
 
 // attention.cpp
 struct AttentionInputs {

@@ -22,20 +22,25 @@ dnn::Tensor::Type mudnn_type(ScalarType type) {
   // clang-format on
 }
 
-// Convolutions need both flags: cuDNN's is on by default, and nobody has chosen that for this card.
-bool tf32_requested(bool is_convolution) {
+// torch's flag for cuDNN, or else that for cuBLAS.
+bool allows_tf32(bool of_cudnn) {
   const at::Context& context = at::globalContext();
 #if MUSABRIDGE_TORCH_VERSION < 209
-  return context.allowTF32CuBLAS() && (!is_convolution || context.allowTF32CuDNN());
+  return of_cudnn ? context.allowTF32CuDNN() : context.allowTF32CuBLAS();
 #elif MUSABRIDGE_TORCH_VERSION < 210
-  return context.float32Precision("cuda", "matmul") == "tf32" &&
-         (!is_convolution || context.float32Precision("cuda", "conv") == "tf32");
+  return context.float32Precision("cuda", of_cudnn ? "conv" : "matmul") == "tf32";
 #else
-  const auto allows = [&](at::Float32Op op) {
-    return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
-  };
-  return allows(at::Float32Op::MATMUL) && (!is_convolution || allows(at::Float32Op::CONV));
+  return context.float32Precision(at::Float32Backend::CUDA,
+                                  of_cudnn ? at::Float32Op::CONV : at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
 #endif
+}
+
+// cuDNN's flag is on by default. cuDNN often computes a small convolution exactly all the same, and a program
+// may have come to count on that, so those need both flags.
+bool tf32_requested(std::optional<int64_t> convolved) {
+  constexpr int64_t kLarge = int64_t{1} << 30;
+  return convolved ? allows_tf32(true) && (*convolved >= kLarge || allows_tf32(false)) : allows_tf32(false);
 }
 
 // Older releases have only the compute mode.
@@ -84,8 +89,8 @@ const dnn::MemoryMaintainer& scratch() {
   return maintainer;
 }
 
-dnn::Convolution::ComputeMode compute_mode(ScalarType type, bool is_convolution) {
-  const bool tf32 = tf32_requested(is_convolution) || !guarded(Guard::tf32);
+dnn::Convolution::ComputeMode compute_mode(ScalarType type, std::optional<int64_t> convolved) {
+  const bool tf32 = tf32_requested(convolved) || !guarded(Guard::tf32);
   uncounted([&] { allow_tf32(handle(), tf32); });
   return tf32 || type != at::kFloat ? dnn::Convolution::ComputeMode::TENSOR
                                     : dnn::Convolution::ComputeMode::SCALAR;
@@ -116,9 +121,27 @@ void Operand::describe(int64_t offset) {
   MUDNN(descriptor_.SetNdInfo(static_cast<int>(sizes_.size()), sizes_.data(), strides_.data()));
 }
 
-dnn::Tensor& Operand::as_images() {
-  MUDNN(descriptor_.SetFormat(dnn::Tensor::Format::NCHW));
+dnn::Tensor& Operand::as(dnn::Tensor::Format format) {
+  MUDNN(descriptor_.SetFormat(format));
   return descriptor_;
+}
+
+Tensor in_format(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type) {
+  if (!x.defined() || (x.is_contiguous(format) && type.value_or(x.scalar_type()) == x.scalar_type()))
+    return x;
+  Tensor result =
+      at::empty(x.sizes(), x.options().dtype(type.value_or(x.scalar_type())).memory_format(format));
+  uncounted([&] { copy_values(result, x, true); });
+  return result;
+}
+
+Images::Images(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type)
+    : Operand(!x.defined() || format == at::MemoryFormat::Contiguous
+                  ? in_format(x, format, type)
+                  : in_format(x, format, type).movedim(1, -1)) {
+  using enum dnn::Tensor::Format;
+  const bool last = format != at::MemoryFormat::Contiguous;
+  if (x.defined()) as(x.dim() == 5 ? (last ? NDHWC : NCDHW) : (last ? NHWC : NCHW));
 }
 
 Tensor dense(const Tensor& x, ScalarType type) {

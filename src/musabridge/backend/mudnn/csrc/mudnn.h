@@ -24,7 +24,8 @@ dnn::Handle& handle();
 // Scratch comes from the caching allocator, which reuses it only in stream order.
 const dnn::MemoryMaintainer& scratch();
 // Sets the handle's TF32 switch, and returns the compute mode that agrees with it.
-dnn::Convolution::ComputeMode compute_mode(ScalarType type, bool is_convolution = false);
+// A convolution gives the number of its multiplications.
+dnn::Convolution::ComputeMode compute_mode(ScalarType type, std::optional<int64_t> convolved = {});
 
 // A descriptor, with the tensor and the arrays that muDNN may read until the run ends.
 class Operand {
@@ -34,7 +35,7 @@ class Operand {
   Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides);
   Operand(const Operand&) = delete;
   operator dnn::Tensor&() { return descriptor_; }
-  dnn::Tensor& as_images();
+  dnn::Tensor& as(dnn::Tensor::Format format);
 
  private:
   void describe(int64_t offset);
@@ -42,6 +43,15 @@ class Operand {
   Tensor tensor_;
   at::DimVector sizes_, strides_;
   dnn::Tensor descriptor_;
+};
+
+// A batch of images or volumes, copied only if it is not dense in that format, or not of that type.
+Tensor in_format(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type = {});
+
+// muDNN wants the sizes of such a batch in the order of memory.
+class Images : public Operand {
+ public:
+  Images(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type = {});
 };
 
 // `x` contiguous and of the given type, copied only if it is not.

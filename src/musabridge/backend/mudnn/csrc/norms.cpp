@@ -1,5 +1,5 @@
-// LayerNorm, RMSNorm, GroupNorm and BatchNorm. All but RMSNorm run in float32, because muDNN is not
-// known to keep float32 statistics for 16-bit input.
+// LayerNorm, RMSNorm, GroupNorm and BatchNorm. LayerNorm and GroupNorm run in float32, so that their
+// statistics do.
 #include "mudnn.h"
 
 namespace musabridge {
@@ -18,10 +18,23 @@ Tensor shaped_like(const Tensor& result, const Tensor& model, bool wanted = true
   return wanted && model.defined() ? result.view(model.sizes()).to(model.scalar_type()) : Tensor();
 }
 
-// Channels-last if `x` is, as on CUDA.
-Tensor laid_out_like(const Tensor& result, const Tensor& x) {
-  return result.view(x.sizes()).to(x.scalar_type(), false, false, x.suggest_memory_format());
-}
+// Any tensor of the input's shape as a batch of images, in the input's own format and type.
+struct Batch {
+  Batch(const Tensor& x, at::DimVector sizes)
+      : sizes(std::move(sizes)), format(x.suggest_memory_format()), type(x.scalar_type()) {}
+
+  Tensor result_like(const Tensor& x) const {
+    return at::empty(x.sizes(), x.options().memory_format(format));
+  }
+  Images operator()(const Tensor& x) const {
+    const bool last = format != at::MemoryFormat::Contiguous;
+    return {in_format(x, format, type).view(sizes), last ? at::MemoryFormat::ChannelsLast : format};
+  }
+
+  at::DimVector sizes;
+  at::MemoryFormat format;
+  ScalarType type;
+};
 
 // `x` as a matrix whose rows are normalised.
 struct Rows {
@@ -81,7 +94,7 @@ void layer_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& we
 
 void layer_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,
                          const Tensor& mean, const Tensor& rstd, const Tensor& weight, const Tensor& bias,
-                         std::array<bool, 3> wanted) {
+                         Wanted wanted) {
   const Rows rows(x, shape, {weight, bias});
   // muDNN writes all three gradients, wanted or not.
   const Tensor dx = floats(rows.sizes()), dweight = floats({rows.width}), dbias = floats({rows.width});
@@ -107,7 +120,7 @@ void rms_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& weig
 }
 
 void rms_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,
-                       const Tensor& rstd, const Tensor& weight, std::array<bool, 3> wanted) {
+                       const Tensor& rstd, const Tensor& weight, Wanted wanted) {
   const Rows rows(x, shape, {weight});
   const Tensor gamma = weight.defined() ? weight.contiguous().view(-1) : weight;
   const Tensor dx = at::empty(rows.sizes(), x.options()),
@@ -130,9 +143,8 @@ void group_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor&
   MUDNN(op.SetEpsilon(epsilon));
   MUDNN(op.SetGroup(static_cast<int>(groups)));
   MUDNN(op.SetAxis(1));
-  MUDNN(op.Run(handle(), Operand(y).as_images(), Operand(mean), Operand(rstd),
-               Operand(as_floats(x, sizes)).as_images(), Operand(parameter(weight, sizes[1], 1)),
-               Operand(parameter(bias, sizes[1], 0))));
+  MUDNN(op.Run(handle(), Operand(y), Operand(mean), Operand(rstd), Operand(as_floats(x, sizes)),
+               Operand(parameter(weight, sizes[1], 1)), Operand(parameter(bias, sizes[1], 0))));
   call.give({shaped_like(y, x), mean.to(x.scalar_type()), rstd.to(x.scalar_type())});
 }
 
@@ -144,52 +156,52 @@ void batch_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor&
   require(running_mean.defined() == running_var.defined() && (training || running_mean.defined()));
   const Tensor kept_mean = parameter(running_mean, channels, 0),
                kept_var = parameter(running_var, channels, 1);
-  const Tensor y = floats(sizes), mean = floats({training ? channels : 0}),
+  const Batch images(x, sizes);
+  const Tensor y = images.result_like(x), mean = floats({training ? channels : 0}),
                invstd = floats({training ? channels : 0});
-  Operand out(y), in(as_floats(x, sizes)), gamma(parameter(weight, channels, 1)),
-      beta(parameter(bias, channels, 0));
+  Images out = images(y), in = images(x);
+  Operand gamma(parameter(weight, channels, 1)), beta(parameter(bias, channels, 0));
   dnn::BatchNorm op;
   configure_batches(op, training, epsilon);
   if (training) {
-    MUDNN(op.RunComposite(handle(), out.as_images(), in.as_images(), Operand(kept_mean), Operand(kept_var),
-                          Operand(mean), Operand(invstd), gamma, beta, momentum, scratch()));
+    MUDNN(op.RunComposite(handle(), out, in, Operand(kept_mean), Operand(kept_var), Operand(mean),
+                          Operand(invstd), gamma, beta, momentum, scratch()));
     for (const auto& [running, kept] :
          {std::pair(running_mean, kept_mean), std::pair(running_var, kept_var)}) {
       if (running.defined() && !kept.is_alias_of(running)) running.copy_(kept.view(running.sizes()));
     }
   } else {
-    MUDNN(op.RunPure(handle(), out.as_images(), in.as_images(), Operand(kept_mean), Operand(kept_var), gamma,
-                     beta));
+    MUDNN(op.RunPure(handle(), out, in, Operand(kept_mean), Operand(kept_var), gamma, beta));
   }
-  call.give({laid_out_like(y, x), mean, invstd});
+  call.give({y, mean, invstd});
 }
 
 void batch_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, const Tensor& weight,
                          const Tensor& mean, const Tensor& var_or_invstd, bool training, double epsilon,
-                         std::array<bool, 3> wanted) {
+                         Wanted wanted) {
   const at::DimVector sizes = as_channels(x, {weight, mean, var_or_invstd});
   const int64_t channels = sizes[1];
   require(mean.defined() && var_or_invstd.defined());
-  const Tensor dy = as_floats(gradient, sizes), center = parameter(mean, channels, 0),
-               spread = parameter(var_or_invstd, channels, 1), gamma = parameter(weight, channels, 1);
-  Tensor dx, dweight, dbias;
+  const Batch images(x, sizes);
+  const Tensor center = parameter(mean, channels, 0), spread = parameter(var_or_invstd, channels, 1),
+               gamma = parameter(weight, channels, 1);
+  Tensor dx = images.result_like(x), dweight, dbias;
   if (training) {
-    dx = floats(sizes), dweight = floats({channels}), dbias = floats({channels});
+    dweight = floats({channels}), dbias = floats({channels});
     dnn::BatchNorm op;
     configure_batches(op, training, epsilon);
-    MUDNN(op.RunBwd(handle(), Operand(dx).as_images(), Operand(floats({channels})),
-                    Operand(floats({channels})), Operand(dweight), Operand(dbias),
-                    Operand(as_floats(x, sizes)).as_images(), Operand(dy).as_images(), Operand(center),
+    MUDNN(op.RunBwd(handle(), images(dx), Operand(floats({channels})), Operand(floats({channels})),
+                    Operand(dweight), Operand(dbias), images(x), images(gradient), Operand(center),
                     Operand(spread), Operand(gamma), scratch()));
   } else {
     // No source shows whether RunBwd then expects the variance or its inverse root.
-    const Tensor invstd = (spread + epsilon).rsqrt_();
-    if (wanted[0]) dx = dy * (gamma * invstd).view({-1, 1, 1});
+    const Tensor dy = as_floats(gradient, sizes), invstd = (spread + epsilon).rsqrt_();
+    if (wanted[0]) dx.copy_((dy * (gamma * invstd).view({-1, 1, 1})).view(x.sizes()));
     if (wanted[1]) dweight = (as_floats(x, sizes) - center.view({-1, 1, 1})).mul_(dy).sum({0, 2, 3}) * invstd;
     if (wanted[2]) dbias = dy.sum({0, 2, 3});
   }
   const ScalarType type = (weight.defined() ? weight : x).scalar_type();
-  call.give({wanted[0] ? laid_out_like(dx, x) : Tensor(), wanted[1] ? dweight.to(type) : Tensor(),
+  call.give({wanted[0] ? dx : Tensor(), wanted[1] ? dweight.to(type) : Tensor(),
              wanted[2] ? dbias.to(type) : Tensor()});
 }
 

@@ -18,8 +18,10 @@ void configure(dnn::Pooling& op, const Pool& pool) {
   MUDNN(op.SetNdInfo(2, kernel.data(), padding.data(), stride.data(), dilation.data()));
 }
 
-Tensor batched(const Tensor& x) {
-  return !x.defined() ? x : x.dim() == 3 ? x.contiguous().unsqueeze(0) : x.contiguous();
+// In the format of the result.
+Images like(const Tensor& out, const Tensor& x) {
+  return {x.defined() && x.dim() == 3 ? x.unsqueeze(0) : x,
+          out.is_contiguous() ? at::MemoryFormat::Contiguous : at::MemoryFormat::ChannelsLast};
 }
 
 }  // namespace
@@ -28,23 +30,23 @@ void pool(const Tensor& out, const Tensor& indices, const Tensor& x, const Pool&
   if (nothing_to_do(out)) return;
   dnn::Pooling op;
   configure(op, settings);
-  MUDNN(op.Run(handle(), Operand(batched(out)).as_images(), Operand(batched(x)).as_images(),
-               Operand(batched(indices))));
+  MUDNN(op.Run(handle(), like(out, out), like(out, x), like(out, indices)));
 }
 
 void pool_backward(const Tensor& out, const Tensor& indices, const Tensor& gradient, const Pool& settings) {
   if (gradient.numel() == 0) return fill_with(out, 0);
   if (indices.defined() && at::globalContext().deterministicAlgorithms()) {
-    const Tensor planes = out.zero_().flatten(-2);
-    return scatter(planes, dnn::Scatter::Mode::ADD, planes, -1, indices.flatten(-2), gradient.flatten(-2));
+    return write_as(out, out.scalar_type(), [&](const Tensor& total) {
+      const Tensor planes = total.zero_().flatten(-2);
+      scatter(planes, dnn::Scatter::Mode::ADD, planes, -1, indices.flatten(-2), gradient.flatten(-2));
+    });
   }
   if (settings.mode == dnn::Pooling::Mode::ADAPTIVE_AVGPOOL)
     at::globalContext().alertNotDeterministic("adaptive_avg_pool2d_backward");
   const Tensor safe = indices.defined() ? checked_index(indices, out.size(-2) * out.size(-1)) : indices;
   dnn::Pooling op;
   configure(op, settings);
-  MUDNN(op.RunBwd(handle(), Operand(batched(out)).as_images(), Operand(batched(gradient)).as_images(),
-                  Operand(batched(safe))));
+  MUDNN(op.RunBwd(handle(), like(out, out), like(out, gradient), like(out, safe)));
 }
 
 }  // namespace musabridge

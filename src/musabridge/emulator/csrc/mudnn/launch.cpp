@@ -170,14 +170,14 @@ at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Devic
   return words.random_(INT32_MIN, int64_t{INT32_MAX} + 1, generator);
 }
 
-Precision::Precision(bool tf32) : tf32_(tf32) {
+Precision::Precision(bool tf32, bool is_convolution) : tf32_(tf32), is_convolution_(is_convolution) {
   if (!tf32) exact_.emplace();
 }
 
 at::Tensor Precision::operator()(const at::Tensor& operand) const {
   if (!tf32_ || operand.scalar_type() != at::kFloat) return operand;
-  // NVIDIA's own TF32 is at work, and faster, when torch's flag is on.
-  if (operand.is_cuda() && tf32_requested_of_cublas()) return operand;
+  // NVIDIA's own TF32 is at work, and faster, when torch's flag is on. cuDNN's is, or nobody would ask.
+  if (operand.is_cuda() && (is_convolution_ || tf32_requested_of_cublas())) return operand;
   constexpr int32_t kDropped = 0x1fff;  // TF32 keeps 10 of the 23 mantissa bits.
   const at::Tensor rounded =
       (operand.view(at::kInt) + (kDropped + 1) / 2).bitwise_and_(~kDropped).view(at::kFloat);
@@ -211,6 +211,18 @@ at::Tensor Launch::dense(const Tensor& descriptor, bool optional) const {
   const at::Tensor x = strided(descriptor, optional);
   supported(!x.defined() || x.is_contiguous());
   return x;
+}
+
+// torch_musa's ConfigFormat, in aten/utils/Utils.cpp, gives the sizes in the order of memory.
+at::Tensor Launch::images(const Tensor& descriptor, bool optional, bool may_be_reordered) const {
+  using enum Tensor::Format;
+  const at::Tensor x = dense(descriptor, optional);
+  const Tensor::Format format = descriptor.format_;
+  if (!x.defined()) return x;
+  valid(x.dim() == (format == NCHW || format == NHWC ? 4 : 5) && (format != DHWCN || may_be_reordered));
+  return format == DHWCN                     ? x.permute({4, 3, 0, 1, 2})
+         : format == NHWC || format == NDHWC ? x.movedim(-1, 1)
+                                             : x;
 }
 
 bool Launch::tf32(Convolution::ComputeMode mode) const {

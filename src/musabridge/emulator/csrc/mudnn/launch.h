@@ -48,11 +48,11 @@ at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Devic
 // The precision of a product of float32 operands. Make one inside the launched work.
 class Precision {
  public:
-  explicit Precision(bool tf32);
+  explicit Precision(bool tf32, bool is_convolution = false);
   at::Tensor operator()(const at::Tensor& operand) const;
 
  private:
-  bool tf32_;
+  bool tf32_, is_convolution_;
   std::optional<at::NoTF32Guard> exact_;
 };
 
@@ -63,6 +63,10 @@ class Launch {
   // Each is undefined for an absent operand, where `optional` allows one.
   at::Tensor strided(const Tensor& descriptor, bool optional = false) const;
   at::Tensor dense(const Tensor& descriptor, bool optional = false) const;
+  // With the batch and the channels first, whatever the format. Only some calls take a weight that is
+  // `DHWCN`.
+  at::Tensor images(const Tensor& descriptor, bool optional = false, bool may_be_reordered = false) const;
+  static Tensor::Format format(const Tensor& descriptor) { return descriptor.format_; }
   at::Tensor maybe_empty(const Tensor& descriptor) const;
 
   bool tf32(Convolution::ComputeMode mode) const;

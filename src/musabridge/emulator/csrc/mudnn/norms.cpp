@@ -27,6 +27,19 @@ void require_float32(std::initializer_list<at::Tensor> operands) {
   for (const at::Tensor& x : operands) supported(!x.defined() || x.scalar_type() == at::kFloat);
 }
 
+// torch_musa's aten/ops/BatchNorm.cpp passes 16-bit images of one format, with float32 parameters and
+// statistics.
+void require_like(const at::Tensor& x, std::initializer_list<at::Tensor> others) {
+  supported(is_network_type(x));
+  for (const at::Tensor& each : others) valid(each.dtype() == x.dtype() && each.strides() == x.strides());
+}
+
+template <class... Arguments>
+void normalize(at::Tensor y, at::Tensor mean, at::Tensor invstd, const Arguments&... arguments) {
+  y.is_cuda() ? void(at::native_batch_norm_out(y, mean, invstd, arguments...))
+              : store({y, mean, invstd}, at::native_batch_norm(arguments...));
+}
+
 std::tuple<at::Tensor, at::Tensor> rms_norm_and_scale(const at::Tensor& x, at::IntArrayRef shape,
                                                       const std::optional<at::Tensor>& gamma,
                                                       double epsilon) {
@@ -127,12 +140,14 @@ Status GroupNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in
 Status BatchNorm::RunPure(Handle& handle, Out out, In in, In mean_in, In var_in, In gamma_in,
                           In beta_in) const {
   return run(handle, nullptr, [&](const Launch& launch) {
-    const at::Tensor y = launch.dense(out), x = launch.dense(in), mean = launch.dense(mean_in),
+    const at::Tensor y = launch.images(out), x = launch.images(in), mean = launch.dense(mean_in),
                      var = launch.dense(var_in);
     const at::Tensor gamma = launch.dense(gamma_in), beta = launch.dense(beta_in);
-    require_float32({y, x, mean, var, gamma, beta});
+    require_like(x, {y});
+    require_float32({mean, var, gamma, beta});
     return [=, epsilon = epsilon_] {
-      store({y}, at::native_batch_norm(x, gamma, beta, mean, var, false, 0, epsilon));
+      normalize(y, at::empty({0}, mean.options()), at::empty({0}, mean.options()), x, gamma, beta, mean, var,
+                false, 0., epsilon);
     };
   });
 }
@@ -141,15 +156,15 @@ Status BatchNorm::RunComposite(Handle& handle, Out out, In in, Out running_mean,
                                Out mean_out, Out invstd_out, In gamma_in, In beta_in, double momentum,
                                Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor y = launch.dense(out), x = launch.dense(in), gamma = launch.dense(gamma_in),
+    const at::Tensor y = launch.images(out), x = launch.images(in), gamma = launch.dense(gamma_in),
                      beta = launch.dense(beta_in);
     const at::Tensor kept_mean = launch.dense(running_mean, true), kept_var = launch.dense(running_var, true);
     const at::Tensor mean = launch.dense(mean_out), invstd = launch.dense(invstd_out);
-    require_float32({y, x, kept_mean, kept_var, mean, invstd, gamma, beta});
+    require_like(x, {y});
+    require_float32({kept_mean, kept_var, mean, invstd, gamma, beta});
     valid(training_);
     return [=, epsilon = epsilon_] {
-      store({y, mean, invstd},
-            at::native_batch_norm(x, gamma, beta, kept_mean, kept_var, true, momentum, epsilon));
+      normalize(y, mean, invstd, x, gamma, beta, kept_mean, kept_var, true, momentum, epsilon);
     };
   });
 }
@@ -157,11 +172,12 @@ Status BatchNorm::RunComposite(Handle& handle, Out out, In in, Out running_mean,
 Status BatchNorm::RunBwd(Handle& handle, Out dx_out, Out, Out, Out dgamma_out, Out dbeta_out, In in, In dy_in,
                          In mean_in, In invstd_in, In gamma_in, Scratch scratch) const {
   return run(handle, &scratch, [&](const Launch& launch) {
-    const at::Tensor dx = launch.dense(dx_out), dgamma = launch.dense(dgamma_out),
+    const at::Tensor dx = launch.images(dx_out), dgamma = launch.dense(dgamma_out),
                      dbeta = launch.dense(dbeta_out);
-    const at::Tensor x = launch.dense(in), dy = launch.dense(dy_in), gamma = launch.dense(gamma_in);
+    const at::Tensor x = launch.images(in), dy = launch.images(dy_in), gamma = launch.dense(gamma_in);
     const at::Tensor mean = launch.dense(mean_in), invstd = launch.dense(invstd_in);
-    require_float32({dx, dgamma, dbeta, x, dy, mean, invstd, gamma});
+    require_like(x, {dx, dy});
+    require_float32({dgamma, dbeta, mean, invstd, gamma});
     valid(training_);  // Which statistics it otherwise takes is not on record.
     return [=] {
       store({dx, dgamma, dbeta},

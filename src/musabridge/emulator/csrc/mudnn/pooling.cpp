@@ -37,7 +37,7 @@ Status Pooling::SetNdInfo(int rank, const int* kernel, const int* pad, const int
 
 Status Pooling::Run(Handle& handle, Out out, In in, Out indices_out) const {
   return run(handle, nullptr, [&](const Launch& launch) {
-    at::Tensor y = launch.dense(out), x = launch.dense(in), indices = launch.dense(indices_out, true);
+    at::Tensor y = launch.images(out), x = launch.images(in), indices = launch.images(indices_out, true);
     return [=, p = PoolingPlan(*this, x, y, indices)]() mutable {
       if (p.mode == Mode::MAXPOOL) {
         at::max_pool2d_with_indices_out(y, indices, x, p.kernel, p.stride, p.pad, p.dilation, p.rounds_up);
@@ -55,8 +55,8 @@ Status Pooling::Run(Handle& handle, Out out, In in, Out indices_out) const {
 
 Status Pooling::RunBwd(Handle& handle, Out dx_out, In dy_in, In indices_in) const {
   return run(handle, nullptr, [&](const Launch& launch) {
-    const at::Tensor dx = launch.dense(dx_out), dy = launch.dense(dy_in),
-                     indices = launch.dense(indices_in, true);
+    const at::Tensor dx = launch.images(dx_out), dy = launch.images(dy_in),
+                     indices = launch.images(indices_in, true);
     return [=, p = PoolingPlan(*this, dx, dy, indices)] {
       if (indices.defined()) {
         dx.zero_().flatten(2).scatter_add_(2, unchecked(indices, dx.size(2) * dx.size(3)).flatten(2),

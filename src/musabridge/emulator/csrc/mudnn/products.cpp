@@ -55,27 +55,41 @@ struct ConvolutionPlan {
                     const Tensor& x_in, const Tensor& w_in, Algorithm algorithm,
                     const MemoryMaintainer& scratch) {
     return dnn::run(handle, &scratch, [&](const Launch& launch) {
-      const at::Tensor y = launch.dense(y_in), x = launch.dense(x_in), w = launch.dense(w_in);
+      const at::Tensor y = launch.images(y_in), x = launch.images(x_in), w = launch.images(w_in, false, true);
+      // As torch_musa's aten/ops/Conv.cpp says of the gradient of volumes.
+      const Tensor::Format format = Launch::format(x_in);
+      const bool reorders = result == kInput && format == Tensor::Format::NDHWC;
+      supported(Launch::format(y_in) == format &&
+                Launch::format(w_in) == (reorders ? Tensor::Format::DHWCN : format));
       for (const at::Tensor& each : {y, x, w}) {
-        supported(each.dim() == 4 && op.pad_.size() == 2 && is_network_type(each));
+        supported(each.dim() == 2 + std::ssize(op.pad_) && is_network_type(each));
         valid(each.scalar_type() == x.scalar_type());
       }
       supported(op.groups_ == 1 || algorithm != Algorithm::DIRECT);  // Although it was the one recommended.
       return [=, tf32 = launch.tf32(op.compute_mode_), pad = op.pad_, stride = op.stride_,
               dilation = op.dilation_, groups = op.groups_] {
-        const Precision precision(tf32);
+        const Precision precision(tf32, true);
+        const std::vector<int64_t> none(pad.size());
         // cuDNN's TF32 has only a process-wide switch, which belongs to the program.
         const auto operand = [&](const at::Tensor& each) {
           return each.is_cuda() && !tf32 && each.scalar_type() == at::kFloat ? each.to(at::kDouble)
                                                                              : precision(each);
         };
         if (result == kOutput) {
-          y.copy_(at::convolution(operand(x), operand(w), {}, stride, pad, dilation, false, {0, 0}, groups));
+          at::Tensor out = y;
+          if (x.is_cuda() && at::globalContext().userEnabledCuDNN()) {
+            const at::Context& flags = at::globalContext();
+            at::cudnn_convolution_out(out, x, w, pad, stride, dilation, groups, flags.benchmarkCuDNN(), true,
+                                      tf32);
+          } else {
+            out.copy_(
+                at::convolution(operand(x), operand(w), {}, stride, pad, dilation, false, none, groups));
+          }
           return;
         }
         const auto [dx, dw, unused] =
             at::convolution_backward(operand(y), operand(x), operand(w), {}, stride, pad, dilation, false,
-                                     {0, 0}, groups, {result == kInput, result == kWeight, false});
+                                     none, groups, {result == kInput, result == kWeight, false});
         result == kInput ? x.copy_(dx) : w.copy_(dw);
       };
     });

@@ -70,7 +70,7 @@ def _transform(name: str, *args: Any, **kwargs: Any) -> Any:
 def register() -> None:
     # No kernel checks an index (`csrc/aten/ops/musa/Index*.mu`, `torch_patches/c10_macros_Macros.h.patch`).
     _C.remove_guards(["index_range"])
-    routing.give_compositions(_C, routing.Router("PrivateUse3", _C.decline_composition, lambda *check: None))
+    routing.give_python_routes(routing.Router("PrivateUse3", _C, lambda *check: None))
 
     kernels = {
         **dict.fromkeys(_expanded("_assert_async{,.msg}"), _assert_at_once),

@@ -1,13 +1,15 @@
-// muBLAS's matrix products. They sum in double, whatever the compute type.
+// muBLAS's matrix products and triangular solves. They sum in double, whatever the compute type.
 //
-// Callers: torch_musa's MUSABlas.cpp and MublasHandlePool.cpp for the handle and the products in S, D, C and
-// Z; llama.cpp's ggml-cuda/vendors/musa.h and tensorflow_musa_extension's musa_einsum_op.cc for the Ex forms;
-// vllm-musa, which builds vLLM's q_gemm.cu, for mublasHgemm. The other names are only spelt in torch_musa's
-// mapping table, so `selftest libraries/blas` checks them.
+// Callers: torch_musa's MUSABlas.cpp and MublasHandlePool.cpp for the handle, and the products and solves in
+// S, D, C and Z; llama.cpp's ggml-cuda/vendors/musa.h and tensorflow_musa_extension's musa_einsum_op.cc for
+// the Ex forms; vllm-musa, which builds vLLM's q_gemm.cu, for mublasHgemm. The other names are only spelt in
+// torch_musa's mapping table, so `selftest libraries/blas` checks them.
 #pragma once
 
 #include <emulated/elements.h>
 #include <emulated/library.h>
+
+#include <vector>
 
 enum mublasStatus_t {
   MUBLAS_STATUS_SUCCESS,
@@ -22,6 +24,9 @@ enum mublasStatus_t {
   MUBLAS_STATUS_LICENSE_ERROR
 };
 enum mublasOperation_t { MUBLAS_OP_N, MUBLAS_OP_T, MUBLAS_OP_C };
+enum mublasSideMode_t { MUBLAS_SIDE_LEFT, MUBLAS_SIDE_RIGHT };
+enum mublasFillMode_t { MUBLAS_FILL_MODE_LOWER, MUBLAS_FILL_MODE_UPPER };
+enum mublasDiagType_t { MUBLAS_DIAG_NON_UNIT, MUBLAS_DIAG_UNIT };
 enum mublasPointerMode_t { MUBLAS_POINTER_MODE_HOST, MUBLAS_POINTER_MODE_DEVICE };
 enum mublasMath_t { MUBLAS_DEFAULT_MATH, MUBLAS_TENSOR_OP_MATH, MUBLAS_MATH_MODE_TP32_TENSOR = 3 };
 enum mublasGemmAlgo_t { MUBLAS_GEMM_DEFAULT = -1, MUBLAS_GEMM_DEFAULT_TENSOR_OP = 99 };
@@ -92,7 +97,16 @@ struct Matrices {
         load(base(batch), type, operation ? place(batch, column, row) : place(batch, row, column));
     return operation == MUBLAS_OP_C ? std::conj(value) : value;
   }
+
+  Element get(int row, int column, int batch = 0) const { return at(MUBLAS_OP_N, batch, row, column); }
+  void set(int row, int column, Element value, int batch = 0) const {
+    store(base(batch), type, place(batch, row, column), value);
+  }
 };
+
+inline mublasStatus_t status_of(musaError_t queued) {
+  return queued ? MUBLAS_STATUS_EXECUTION_FAILED : MUBLAS_STATUS_SUCCESS;
+}
 
 // The type of alpha and beta. Older code gives that itself where newer code gives a compute type.
 struct ScaleType {
@@ -125,24 +139,49 @@ inline mublasStatus_t multiply(mublasHandle_t handle, mublasOperation_t on_a, mu
   const bool on_device = handle->pointer_mode == MUBLAS_POINTER_MODE_DEVICE;
   const Element host_alpha = on_device ? 0 : load(alpha, scale, 0),
                 host_beta = on_device ? 0 : load(beta, scale, 0);
-  // A complex product of real numbers would turn an infinity into NaN.
-  const auto times = [=](Element x, Element y) { return is_complex(scale) ? x * y : x.real() * y.real(); };
-  const auto one_column = [=](size_t index) {
-    const int batch = index / n, column = index % n;
-    const Element weight = on_device ? load(alpha, scale, 0) : host_alpha,
-                  kept = on_device ? load(beta, scale, 0) : host_beta;
-    for (int row = 0; row < m; ++row) {
-      Element sum = 0;
-      for (int step = 0; step < k && weight != 0.0; ++step)
-        sum += times(a.at(on_a, batch, row, step), b.at(on_b, batch, step, column));
-      sum = times(weight, sum);
-      if (kept != 0.0) sum += times(kept, c.at(MUBLAS_OP_N, batch, row, column));
-      store(c.base(batch), c.type, c.place(batch, row, column), sum);
+  constexpr int kColumns = 64;
+  const int parts = (n + kColumns - 1) / kColumns;
+  // In real numbers where it can: a complex product is slow, and would turn an infinity into NaN.
+  const auto in_type = [=](auto convert, size_t index) {
+    using T = decltype(convert(Element()));
+    const int batch = index / parts, first = index % parts * kColumns;
+    const T weight = convert(on_device ? load(alpha, scale, 0) : host_alpha),
+            kept = convert(on_device ? load(beta, scale, 0) : host_beta);
+    const size_t steps = weight == 0.0 ? 0 : k;
+    std::vector<T> left(m * steps), sums;
+    for (size_t at = 0; at < left.size(); ++at) left[at] = convert(a.at(on_a, batch, at % m, at / m));
+    for (int column = first; column < n && column < first + kColumns; ++column) {
+      sums.assign(m, 0);
+      for (size_t step = 0; step < steps; ++step) {
+        const T right = convert(b.at(on_b, batch, step, column));
+        for (int row = 0; row < m; ++row) sums[row] += left[step * m + row] * right;
+      }
+      for (int row = 0; row < m; ++row) {
+        const T old = kept == 0.0 ? 0 : kept * convert(c.at(MUBLAS_OP_N, batch, row, column));
+        store(c.base(batch), c.type, c.place(batch, row, column), weight * sums[row] + old);
+      }
     }
   };
-  return enqueue("mublasGemm", handle->stream, size_t(batches) * n, one_column)
-             ? MUBLAS_STATUS_EXECUTION_FAILED
-             : MUBLAS_STATUS_SUCCESS;
+  const auto some_columns = [=](size_t index) {
+    is_complex(scale) ? in_type([](Element x) { return x; }, index)
+                      : in_type([](Element x) { return x.real(); }, index);
+  };
+  return status_of(enqueue("mublasGemm", handle->stream, size_t(batches) * parts, some_columns));
+}
+
+// Only from the left, and without a transpose.
+inline mublasStatus_t substitute(mublasHandle_t handle, bool upper, bool has_unit_diagonal, int m, int n,
+                                 Element alpha, Matrices a, Matrices b) {
+  if (m < 0 || n < 0 || a.leading < m || b.leading < m) return MUBLAS_STATUS_INVALID_VALUE;
+  return status_of(enqueue("mublasTrsm", handle->stream, n, [=](size_t column) {
+    for (int step = 0; step < m; ++step) {
+      const int row = upper ? m - 1 - step : step;
+      Element rest = alpha * b.get(row, column);
+      for (int other = upper ? row + 1 : 0; other < (upper ? m : row); ++other)
+        rest -= a.get(row, other) * b.get(other, column);
+      b.set(row, column, has_unit_diagonal ? rest : rest / a.get(row, row));
+    }
+  }));
 }
 
 }  // namespace musa_emulated
@@ -201,3 +240,18 @@ MUSA_PRODUCTS(muDoubleComplex, MUSA_C_64F, mublasZgemm, mublasZgemmBatched, mubl
 #undef MUSA_PRODUCTS
 #undef MUSA_MULTIPLY
 #undef MUSA_SHAPE
+
+#define MUSA_SOLVE(T, type, name)                                                                       \
+  inline mublasStatus_t name(mublasHandle_t handle, mublasSideMode_t side, mublasFillMode_t fill,       \
+                             mublasOperation_t on_a, mublasDiagType_t diagonal, int m, int n,           \
+                             const T* alpha, const T* a, int lda, T* b, int ldb) {                      \
+    if (side != MUBLAS_SIDE_LEFT || on_a != MUBLAS_OP_N || handle->pointer_mode)                        \
+      return MUBLAS_STATUS_NOT_SUPPORTED;                                                               \
+    return musa_emulated::substitute(handle, fill, diagonal, m, n, musa_emulated::load(alpha, type, 0), \
+                                     {a, type, lda, 0}, {b, type, ldb, 0});                             \
+  }
+MUSA_SOLVE(float, MUSA_R_32F, mublasStrsm)
+MUSA_SOLVE(double, MUSA_R_64F, mublasDtrsm)
+MUSA_SOLVE(muComplex, MUSA_C_32F, mublasCtrsm)
+MUSA_SOLVE(muDoubleComplex, MUSA_C_64F, mublasZtrsm)
+#undef MUSA_SOLVE

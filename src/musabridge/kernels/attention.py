@@ -1,0 +1,197 @@
+"""Attention with dropout, with a gradient for its mask, or in float32: what muDNN's flash form cannot do.
+
+It goes a tile at a time, with two products and one kernel between them. Scores are float32, as in a flash kernel, and
+the backward pass makes them again, so memory does not grow with the square of the length.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from musabridge.kernels.families import Family
+from musabridge.kernels.launching import launch
+from musabridge.kernels.products import BLAS, multiply, operand_type
+from musabridge.kernels.registry import serves
+from musabridge.routing.composed.registry import broadcasts_to
+
+ATTENTION = Family("attention")
+_OPERATOR = "_scaled_dot_product_fused_attention_overrideable"
+_SCORES_AT_ONCE = 1 << 25
+# Short tiles let causal attention skip most of the keys that it would only mask.
+_CAUSAL_QUERIES = 256
+_LANES, _ALIGNMENT = 32, 8
+
+
+class _Tile(NamedTuple):
+    heads: slice
+    queries: slice
+    keys: slice
+
+
+class _Attention:
+    def __init__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        bias: Tensor | None,
+        dropout: float,
+        causal: bool,
+        scale: float | None,
+        seed: Tensor,
+    ) -> None:
+        self._batch, self._heads, self._length, width = q.shape
+        self._keys, self._causal, self._dtype = k.size(2), causal, operand_type(q.dtype, q.device)
+        self._q, self._k, self._v = map(self._by_head, (q, k, v))
+        self._scale = width**-0.5 if scale is None else scale
+        self._bias = None if bias is None else bias.expand(*q.shape[:3], self._keys)
+        self._dropout = seed.data_ptr() if dropout else 0, int(dropout * 2**32), 1 / (1 - dropout)
+        self._queries = max(
+            1, min(self._length, _SCORES_AT_ONCE // self._keys, _CAUSAL_QUERIES if causal else self._length)
+        )
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        repeated = x[:, :, None].expand(-1, -1, self._heads // x.size(1), -1, -1)
+        return repeated.to(self._dtype).contiguous().flatten(0, 2)
+
+    def _like(self, result: Tensor, model: Tensor) -> Tensor:
+        """As on CUDA, it keeps its operand's order of heads and positions, so that views of it work alike."""
+        result = result.unflatten(0, (self._batch, model.size(1), -1))
+        result = result[:, :, 0] if result.size(2) == 1 else result.sum(2)
+        if model.stride(1) >= model.stride(2):
+            return result.to(model.dtype)
+        return model.new_empty(result.transpose(1, 2).shape).transpose(1, 2).copy_(result)
+
+    def _tiles(self) -> Iterator[_Tile]:
+        for first in range(0, self._length, self._queries):
+            queries = slice(first, min(first + self._queries, self._length))
+            seen = min(queries.stop, self._keys) if self._causal else self._keys
+            step = max(1, _SCORES_AT_ONCE // (self._queries * seen))
+            for head in range(0, len(self._q), step):
+                yield _Tile(slice(head, head + step), queries, slice(seen))
+
+    @staticmethod
+    def _scores(a: Tensor, b: Tensor, scale: float) -> Tensor:
+        room = b.size(1) + -b.size(1) % _ALIGNMENT
+        return multiply(
+            a.new_empty((*a.shape[:2], room), dtype=torch.float32)[..., : b.size(1)], a, b.mT, scale
+        )
+
+    def _narrower(self, x: Tensor) -> Tensor:
+        if x.dtype == self._dtype:
+            return x
+        return x.new_empty((*x.shape[:2], x.stride(1)), dtype=self._dtype)[..., : x.size(2)]
+
+    def _weigh(self, tile: _Tile, d_weights: Tensor | None = None) -> list[Tensor]:
+        """The weights, and with their gradient that of the scores too."""
+        scores = self._scores(self._q[tile.heads, tile.queries], self._k[tile.heads, tile.keys], self._scale)
+        pairs = [(each, self._narrower(each)) for each in (scores, d_weights) if each is not None]
+        addresses = [each.data_ptr() for pair in pairs for each in pair] + [0, 0] * (2 - len(pairs))
+        place = tile.heads.start, tile.queries.start, *scores.shape[1:], scores.stride(1) // 4
+        whole = self._heads, self._length, self._causal
+        count = len(scores) * scores.size(1) * _LANES
+        launch(ATTENTION, "weigh", self._dtype, count, place, whole, self._dropout, self._bias, addresses)
+        return [result for _, result in pairs]
+
+    def forward(self, q: Tensor) -> Tensor:
+        out = self._q.new_empty(*self._q.shape[:2], self._v.size(2))
+        for tile in self._tiles():
+            multiply(out[tile.heads, tile.queries], self._weigh(tile)[0], self._v[tile.heads, tile.keys])
+        return self._like(out, q)
+
+    def backward(
+        self, gradient: Tensor, operands: Sequence[Tensor], bias: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        d_out, d_q = self._by_head(gradient), torch.empty_like(self._q)
+        # Several tiles of queries add to the gradients of the keys and values.
+        adds = self._causal or self._queries < self._length
+        d_k, d_v = (
+            torch.zeros_like(x, dtype=torch.float32) if adds else torch.empty_like(x)
+            for x in (self._k, self._v)
+        )
+        d_bias = None if bias is None else d_q.new_zeros(len(d_q), self._length, self._keys)
+        for tile in self._tiles():
+            queries, keys = (tile.heads, tile.queries), (tile.heads, tile.keys)
+            weights, d_scores = self._weigh(tile, self._scores(d_out[queries], self._v[keys], 1))
+            multiply(d_v[keys], weights.mT, d_out[queries], 1, adds)
+            multiply(d_q[queries], d_scores, self._k[keys], self._scale)
+            multiply(d_k[keys], d_scores.mT, self._q[queries], self._scale, adds)
+            if d_bias is not None:
+                d_bias[tile].copy_(d_scores)
+        if d_bias is not None and bias is not None:
+            d_bias = d_bias.unflatten(0, (self._batch, -1)).sum_to_size(bias.shape).to(bias.dtype)
+        return *map(self._like, (d_q, d_k, d_v), operands), d_bias
+
+
+def _attends(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, dropout: float) -> bool:
+    return (
+        q.dtype in (torch.float32, torch.float16, torch.bfloat16)
+        and all((x.dtype, x.dim()) == (q.dtype, 4) and x.numel() for x in (q, k, v))
+        and (k.shape[:3], k.size(3), len(k), q.size(1) % k.size(1)) == (v.shape[:3], q.size(3), len(q), 0)
+        and (
+            bias is None
+            or (bias.dtype in (q.dtype, torch.float32) and broadcasts_to(bias, (*q.shape[:3], k.size(2))))
+        )
+        and 0 <= dropout < 1
+    )
+
+
+@serves(_OPERATOR, needs=[ATTENTION, BLAS], accepts=_attends)
+def _forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None = None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    wants_mask: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[Any, ...]:
+    seed, offset = (q.new_empty((), dtype=torch.int64) for _ in range(2))
+    out = _Attention(q, k, v, bias, dropout, causal, scale, seed.random_() if dropout else seed).forward(q)
+    # Only muDNN's flash form reads the logsumexp, and that has then run forward too.
+    return (
+        out,
+        q.new_zeros(q.shape[:3], dtype=torch.float32),
+        None,
+        None,
+        q.size(2),
+        k.size(2),
+        seed,
+        offset,
+        None,
+    )
+
+
+@serves(
+    f"{_OPERATOR}_backward",
+    needs=[ATTENTION, BLAS],
+    accepts=lambda gradient, q, k, v, bias, dropout: (
+        _attends(q, k, v, bias, dropout) and gradient.shape == (*q.shape[:3], v.size(3))
+    ),
+)
+def _backward(
+    gradient: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    wanted: Sequence[bool],
+    out: Any,
+    logsumexp: Any,
+    query_starts: Any,
+    key_starts: Any,
+    most_queries: int,
+    most_keys: int,
+    dropout: float,
+    causal: bool,
+    seed: Tensor,
+    offset: Any,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor | None, ...]:
+    attention = _Attention(q, k, v, bias, dropout, causal, scale, seed)
+    return attention.backward(gradient, (q, k, v), bias if wanted[3] else None)

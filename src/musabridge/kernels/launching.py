@@ -1,0 +1,154 @@
+"""Starts a kernel. Its fields travel as 8-byte words, in the order of its struct: see csrc/launch.muh."""
+
+import ctypes
+import functools
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from musabridge.core.architectures import architecture_for
+from musabridge.core.errors import MusabridgeError
+from musabridge.kernels.families import LIBRARY, Family
+from musabridge.routing.composed.forms import TARGETS
+from musabridge.routing.composed.registry import CALLER
+
+# In the order of `Type` in csrc/array.muh.
+DTYPES = (
+    *(torch.float32, torch.float16, torch.bfloat16, torch.float64),
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.complex64, torch.complex128),
+)
+MAX_RANK = 8
+BAD_INDEX = "an index is out of range for a dimension of size"
+# Stands among the fields for the place where a kernel reports a bad index.
+CHECK = object()
+
+
+class Words(tuple[int, ...]):
+    """Fields that are ready to travel."""
+
+
+_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_ONES, _ZEROS = ([(filler,) * (MAX_RANK - rank) for rank in range(MAX_RANK + 1)] for filler in (1, 0))
+_ABSENT = 0, 0, 0, *_ONES[0], *_ZEROS[0]
+_PACK, _UNPACK = struct.Struct("d").pack, struct.Struct("q").unpack
+
+
+@functools.cache
+def architectures() -> list[str]:
+    musa = vars(torch)["musa"]
+    return sorted(
+        {architecture_for(musa.get_device_capability(card)).name for card in range(musa.device_count())}
+    )
+
+
+def is_available(family: Family) -> bool:
+    return bool(architectures()) and family.is_available(architectures())
+
+
+def viewed(x: Tensor, shape: Sequence[int], strides: Sequence[int]) -> Words:
+    """Like `as_strided`, but only for a kernel, and several times quicker."""
+    if x.is_conj() or x.is_neg():
+        raise RuntimeError(
+            "A kernel cannot read a lazily conjugated or negated tensor. Call resolve_conj() first."
+        )
+    rank = len(shape)
+    return Words((x.data_ptr(), _CODES[x.dtype], rank, *shape, *_ONES[rank], *strides, *_ZEROS[rank]))
+
+
+def launch(family: Family, name: str, dtype: torch.dtype, count: int, *fields: Any, run: int = 1) -> None:
+    """On the current stream. A field is a tensor or None, a number, CHECK, or a sequence of fields."""
+    if count == 0:
+        return
+    words: list[int] = []
+    checks: list[int] = []
+    _write(fields, words, checks)
+    router = CALLER.get()
+    assert router.stream
+    start = functools.partial(_function(family, name), _CODES[dtype], count, run, router.stream())
+
+    def queue(*check: int) -> None:
+        for place in checks:
+            words[place : place + 2] = check
+        if error := start(array("q", words).tobytes(), 8 * len(words)):
+            raise RuntimeError(f"MUSA error: {error.decode()}, in musabridge's kernel {family.name}.{name}")
+
+    if checks:
+        router.compiled.run_check(BAD_INDEX, queue)
+    else:
+        queue()
+
+
+def _write(fields: Sequence[Any], words: list[int], checks: list[int]) -> None:
+    for field in fields:
+        if isinstance(field, int):
+            words.append(field)
+        elif isinstance(field, Words):
+            words += field
+        elif isinstance(field, Tensor):
+            words += viewed(field, field.shape, field.stride())
+        elif field is None:
+            words += _ABSENT
+        elif isinstance(field, float):
+            words += _UNPACK(_PACK(field))
+        elif field is CHECK:
+            checks.append(len(words))
+            words += 0, 0
+        else:
+            _write(field, words, checks)
+
+
+@functools.cache
+def _function(family: Family, name: str) -> Callable[..., bytes | None]:
+    path = family.build(architectures()) / LIBRARY
+    try:
+        function = getattr(ctypes.CDLL(str(path)), f"musabridge_{name}")
+    except OSError as error:
+        raise MusabridgeError(
+            f"The {family.name} kernels do not load: {error}",
+            f"Check the SDK with `musabridge doctor`, or delete {path.parent} to rebuild them.",
+        ) from None
+    function.argtypes = *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
+    function.restype = ctypes.c_char_p
+    return function  # type: ignore[no-any-return]
+
+
+def offered(shape: Sequence[int], dtype: torch.dtype, is_elementwise: bool = False) -> Tensor | None:
+    """The caller's own tensor for the result, where the kernel can write straight to it."""
+    targets = TARGETS.get()
+    return targets.offer(tuple(shape), dtype, is_elementwise) if targets else None
+
+
+def result(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """Channels-last if `like` is, as on CUDA."""
+    if (given := offered(shape, like.dtype)) is not None:
+        return given
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format(like))
+
+
+def uploaded(numbers: Sequence[Any], beside: Tensor) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.int64, device="cpu").to(beside.device, non_blocking=True)
+
+
+def memory_format(x: Tensor) -> torch.memory_format:
+    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+    is_last = last is not None and not x.is_contiguous() and x.is_contiguous(memory_format=last)
+    return last if last is not None and is_last else torch.contiguous_format
+
+
+def summed_type(dtype: torch.dtype) -> torch.dtype:
+    """Atomics work only on these, and a 16-bit sum would stop growing."""
+    return (
+        torch.promote_types(dtype, torch.float32)
+        if dtype.is_floating_point or dtype.is_complex
+        else torch.int64
+    )
+
+
+def ordered_run(colliding: int) -> int:
+    """The `run` of a kernel with atomics, of whose items only so many neighbours can add to one place."""
+    return max(colliding, 1) if torch.are_deterministic_algorithms_enabled() else 1
