@@ -70,7 +70,7 @@ models: $(READY)
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)
-	$(PYTHON) -m pytest -n 2 -m cards tests/selftest
+	$(PYTHON) -m pytest -n 2 -m cards tests/selftest tests/own_kernels
 
 # Ports ten real projects, and checks that nothing else in them changed. Then, on the CPU emulator, installs
 # eight of them and builds vLLM's layer kernels for two torches, and checks what they compute.
@@ -164,5 +164,5 @@ build/torch-%/.ready: pyproject.toml
 
 $(PYPI_TORCH:%=build/torch-%/.ready): build/torch-%/.ready: pyproject.toml
 	python3 -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet 'torch==$*' --editable '.[dev]'
+	$(@D)/bin/python -m pip install --quiet 'torch==$*' torchvision --editable '.[dev]'
 	touch $@

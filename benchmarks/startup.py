@@ -21,10 +21,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["MUSABRIDGE_CACHE_DIR"] = cache
         start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", PROBE], check=True, capture_output=True)
+        print(f"cold start       {time.perf_counter() - start:6.0f} s    (target 120)")
+        start = time.perf_counter()
         subprocess.run(
             [sys.executable, "-m", "musabridge", "build", "--emulate", "cpu"], check=True, capture_output=True
         )
-        print(f"cold build       {time.perf_counter() - start:6.0f} s    (target 120)")
+        print(f"all kernels      {time.perf_counter() - start:6.0f} s")
         runs = [
             tuple(map(float, subprocess.check_output([sys.executable, "-c", PROBE]).split()))
             for _ in range(5)

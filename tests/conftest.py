@@ -51,6 +51,20 @@ def no_fallback(musa):
 
 
 @pytest.fixture
+def without_kernels(musa, monkeypatch):
+    """Call it to have our own kernels decline, as on a machine that has no mcc."""
+    from musabridge import kernels
+    from musabridge.routing.composed.registry import KERNELS
+
+    def decline():
+        kernels.import_all()
+        for kernel in KERNELS.values():
+            monkeypatch.setattr(kernel, "accepts", lambda args, kwargs: False)
+
+    return decline
+
+
+@pytest.fixture
 def steady_memory():
     """A collection would free other tests' tensors between two readings of the allocator."""
     gc.disable()

@@ -7,10 +7,12 @@ import shutil
 
 import pytest
 from port import ptx_examples
-from support import ROOT, cli
+from support import ROOT, cli, execute
 
+from musabridge import kernels
 from musabridge.build import remedies
 from musabridge.emulator.mcc import on_clang
+from musabridge.kernels import families
 from musabridge.port import INCLUDE_DIR, card
 from musabridge.selftest import libraries
 
@@ -172,3 +174,18 @@ def test_our_own_kernels_compile(project, source):
     )
     errors = [each["message"] for each in report["findings"] if each["severity"] == "error"]
     assert [error for error in errors if not re.search(known, error)] == []
+
+
+def family_names():
+    kernels.import_all()
+    return [
+        pytest.param(name, marks=[] if name == "indexing" else [pytest.mark.clang])
+        for name in families.FAMILIES
+    ]
+
+
+@pytest.mark.parametrize("name", family_names())
+def test_our_operators_kernels_compile(name, tmp_path):
+    (source := tmp_path / "family.mu").write_text(families.FAMILIES[name].source())
+    flags = [*families.FLAGS, "--offload-arch=mp_31", "-I", families.SOURCES, "-o", tmp_path / "family.o"]
+    execute([*on_clang.command(), *flags, "-c", "-x", "musa", source])

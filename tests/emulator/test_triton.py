@@ -1,9 +1,12 @@
+import importlib.util
+
 import pytest
 from support import EMULATOR, cli
 
 PROGRAM = """
 import torch, triton, triton.language as tl
 
+@triton.autotune([triton.Config({}, num_warps=each) for each in (1, 2)], [], restore_value=["x"])
 @triton.jit
 def double(x, size: tl.constexpr):
     at = x + tl.arange(0, size)
@@ -17,8 +20,45 @@ with torch.cuda.stream(torch.cuda.Stream()):
 """
 
 
-@pytest.mark.skipif(EMULATOR != "nvidia", reason="only NVIDIA's emulator has a Triton")
+COMPILED = """
+import copy, sys, torch
+from torch._inductor import metrics
+
+nn = torch.nn
+model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.Flatten(2), nn.Linear(36, 16))
+model = model.append(nn.TransformerEncoderLayer(16, 2, 32, 0, batch_first=True)).cuda()
+twin = copy.deepcopy(model)
+fast = torch.compile(twin, mode=sys.argv[1])
+for batch in 4, 4, 4, 4, 6, 6, 6:
+    x = torch.randn(batch, 3, 8, 8, device="cuda")
+    # Two forward passes before the backward one.
+    losses = [run(x).sin().mean() + run(x * 2).cos().mean() for run in (model, fast)]
+    sum(losses).backward()
+    states = [([p.grad for p in own.parameters()], list(own.buffers())) for own in (model, twin)]
+    torch.testing.assert_close(*zip(losses, states), rtol=1e-3, atol=1e-3)
+assert metrics.generated_kernel_count
+"""
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+
+@pytest.mark.skipif(EMULATOR != "nvidia", reason="the interpreter does not serve Inductor")
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_generates_kernels_that_train(mode, tmp_path):
+    (tmp_path / "program.py").write_text(COMPILED)
+    done = cli(
+        "run",
+        "--emulate",
+        "nvidia",
+        "--no-fallback",
+        tmp_path / "program.py",
+        mode,
+        TORCHINDUCTOR_CACHE_DIR=tmp_path,
+    )
+    assert "no Triton" not in done.stderr
+
+
 def test_a_triton_kernel_runs_on_the_current_stream(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    printed = cli("run", "--emulate", "nvidia", tmp_path / "program.py").stdout
+    printed = cli("run", "--emulate", EMULATOR, tmp_path / "program.py").stdout
     assert printed == "tensor([0., 2., 4., 6.], device='musa:0')\n"

@@ -37,6 +37,11 @@ ENTRIES = {
     "max": "max.reduction_no_dim",
     "min": "min.reduction_no_dim",
     "linalg_vector_norm": "linalg.vector_norm",
+    "linalg_cross": "linalg.cross",
+    "unfold_backward": "unfold",
+    "col2im": "nn.functional.unfold",
+    "_unique2": "unique",
+    "unique_dim": "unique",
 }
 
 
@@ -55,6 +60,11 @@ def _elementwise(device):
         aten.native_dropout_backward(x.double(), x > 0, 2.0),
         aten.native_batch_norm_backward(*wide, None, None, None, *wide[0].abs(), True, 0.0, [True] * 3),
         whole**3,
+        torch._unique(whole.abs(), True, True),
+        torch.searchsorted(whole, 1.5),
+        torch._int_mm(
+            *[torch.full(shape, -127, dtype=torch.int8, device=device) for shape in ((17, 2056), (2056, 8))]
+        ),
         x > 0 if device == "cpu" else (x > 0).abs(),  # The CPU takes no booleans.
         x.clamp_min(x.flip(0)),
         x.clamp_max(x.flip(0)),
@@ -85,6 +95,13 @@ def _certain_draws(device):
         torch.multinomial(chances, 2).sort().values,
         torch.randperm(9, device=device).sort().values,
         torch.empty(100_000, device=device).exponential_(2).mean().mul(10).round(),
+        torch.empty(100_000, device=device).cauchy_(3, 2).quantile(0.75).round(),
+        torch.empty(100_000, device=device).log_normal_(1, 0.5).log().std().mul(10).round(),
+        torch.empty(100_000, device=device).geometric_(0.25).mean().round(),
+        torch.multinomial(chances * torch.arange(4, device=device), 90_000, True)
+        .bincount()
+        .div(10_000)
+        .round(),
         torch.normal(chances, 0.0),
         torch.normal(3.0, nothing),
         torch.normal(chances, nothing),

@@ -45,7 +45,8 @@ def likely_samples(composition):
                 yield opinfo.database()[name], sample, dtype
 
 
-def test_every_composition_gives_a_result_that_is_compared(compositions, reached):
+def test_every_composition_gives_a_result_that_is_compared(compositions, reached, without_kernels):
+    without_kernels()
     for case in composition_cases.CASES:
         with opinfo.noting_fallbacks(routes := {}, "call"):
             actual = tree_leaves(case("musa"))

@@ -59,7 +59,7 @@ def check_writable(folder: Path | None = None) -> None:
 
 
 def say(message: str) -> None:
-    print(f"musabridge: {message}", file=sys.stderr, flush=True)
+    print(f"musabridge: {message}\n", end="", file=sys.stderr, flush=True)  # In one piece, for threads.
 
 
 def remove(path: Path) -> None:

@@ -15,6 +15,8 @@ class Capabilities:
     has_tf32_flags: bool = False
     # Its convolutions choose their results' memory format by rules of its own.
     has_own_layouts: bool = False
+    # Triton's backends that can generate code for its device, where musabridge is to connect Inductor to one.
+    triton_backends: tuple[str, ...] = ()
 
 
 _declared = Capabilities()

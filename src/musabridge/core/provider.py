@@ -9,6 +9,8 @@ from musabridge.core.sdk import Sdk
 EMULATORS = ("cpu", "nvidia")
 # Emulate on the CPU, but only where no MUSA installation exists at all.
 AUTO = "auto"
+# torch_musa's _inductor/utils.py names the first. On its emulator, NVIDIA's stands in.
+_TRITON_BACKENDS = {"sdk": ("mtgpu", "musa"), "nvidia": ("nvidia",)}
 _TORCH_MUSA = Capabilities(
     is_known_to_libraries=True,
     traces_kernels=True,
@@ -30,7 +32,9 @@ class Provider:
 
     @property
     def capabilities(self) -> Capabilities:
-        return _TORCH_MUSA if self.kind == "torch_musa" else Capabilities()
+        if self.kind == "torch_musa":
+            return _TORCH_MUSA
+        return Capabilities(triton_backends=_TRITON_BACKENDS.get(self.emulator or self.kind, ()))
 
     def __str__(self) -> str:
         if self.sdk:

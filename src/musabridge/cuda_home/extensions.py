@@ -33,6 +33,10 @@ def patches(provider: Provider) -> list[Patch]:
         from musabridge.emulator import nvidia_triton
 
         found.append(nvidia_triton.PATCH)
+    elif provider.emulator:
+        from musabridge.emulator import interpreted_triton
+
+        found.append(interpreted_triton.PATCH)
     return found
 
 

@@ -1,7 +1,7 @@
 """Attention with dropout, with a gradient for its mask, or in float32: what muDNN's flash form cannot do.
 
-It goes a tile at a time, with two products and one kernel between them. Scores are float32, as in a flash kernel, and
-the backward pass makes them again, so memory does not grow with the square of the length.
+It goes a tile at a time, with two products and one kernel between them. Scores are float32, as in a flash
+kernel. The backward pass makes them again, so memory does not grow with the square of the length.
 """
 
 from collections.abc import Iterator, Sequence

@@ -57,7 +57,7 @@ class _Alignment:
         self._scores, self.shape = scores, (scores.size(1), len(scores), 2 * max(lengths) + 1)
 
     def paths(self, from_end: bool, losses: Tensor | None) -> Tensor:
-        sums = self._scores.new_full(self.shape, -torch.inf)
+        sums = self._scores.new_full(self.shape, -torch.inf, dtype=torch.float64)
         threads = min(self.shape[2], _MOST_THREADS)
         launch(CTC, "paths", sums.dtype, len(sums), self.fields, from_end, CHECK, sums, losses, run=threads)
         return sums
@@ -73,18 +73,15 @@ def _loss(
     zero_infinity: bool = False,
 ) -> tuple[Tensor, Tensor]:
     losses = scores.new_empty(scores.size(1))
-    return losses, _Alignment(scores, targets, steps, lengths, blank).paths(False, losses)
+    return losses, _Alignment(scores, targets, steps, lengths, blank).paths(False, losses).to(scores.dtype)
 
 
 @serves(
     "_ctc_loss_backward",
     "_ctc_loss_backward.Tensor",
     needs=[CTC],
-    accepts=lambda gradient, scores, targets, steps, lengths, losses, forward, blank: (
-        _aligns(scores, targets, steps, lengths, blank)
-        and gradient.shape == losses.shape == (scores.size(1),)
-        and forward.shape == (scores.size(1), len(scores), 2 * max(_listed(lengths)) + 1)
-        and losses.dtype == forward.dtype == scores.dtype
+    accepts=lambda gradient, scores, targets, steps, lengths, blank: (
+        _aligns(scores, targets, steps, lengths, blank) and gradient.shape == (scores.size(1),)
     ),
 )
 def _gradient(
@@ -99,7 +96,9 @@ def _gradient(
     zero_infinity: bool = False,
 ) -> Tensor:
     alignment, total = _Alignment(scores, targets, steps, lengths, blank), scores.exp()
-    fields = alignment.fields, total, forward, alignment.paths(True, None), losses
+    # The saved sums have been rounded.
+    losses = scores.new_empty(scores.size(1), dtype=torch.float64)
+    fields = alignment.fields, total, alignment.paths(False, losses), alignment.paths(True, None), losses
     launch(CTC, "shares", scores.dtype, len(scores) * scores.size(1), *fields)
     unused = torch.arange(len(scores), device=scores.device)[:, None] >= alignment.table[2]
     impossible = losses == torch.inf

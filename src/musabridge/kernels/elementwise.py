@@ -173,6 +173,7 @@ class _Operator:
 
 
 _ROWS = _rows()
+COMPLEX = _ROWS["complex"]["real"].family
 _FREXP = _ROWS.pop("frexp")["real"]
 for _name, _kinds in _ROWS.items():
     if _op := overload(_name):

@@ -1,4 +1,4 @@
-"""The five steps that linear algebra is made of here. Each takes batches of any shape, and leaves its input alone.
+"""The steps that linear_algebra.py is made of. Each takes any batches, and leaves its input alone.
 
 Our kernels take a whole batch of small matrices in one launch. Large ones go to muSOLVER and muBLAS.
 """

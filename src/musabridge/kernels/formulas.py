@@ -94,7 +94,8 @@ SPECIAL = Table("double", "special", (
     _special("erfcx", "scaled_erfc(a)"),
     _special("ndtri", "normal_quantile(a)"),
     _special("log_ndtr", "log_of_normal_distribution(a)"),
-    *(_special(f"chebyshev_polynomial_{kind}", f"chebyshev(a, b, {line})") for kind, line in _CHEBYSHEV.items()),
+    *(_special(f"chebyshev_polynomial_{kind}", f"chebyshev(a, b, {line})")
+      for kind, line in _CHEBYSHEV.items()),
     *(_special(f"shifted_chebyshev_polynomial_{kind}", f"chebyshev(2 * a - 1, b, {line})")
       for kind, line in _CHEBYSHEV.items()),
     _special("hermite_polynomial_h", "polynomial(kHermite, a, b, 2 * a)"),
@@ -121,8 +122,10 @@ INTEGER = Table("Long", "integer", (
     Formula("bitwise_and.Tensor", "a & b"),
     Formula("bitwise_or.Tensor", "a | b"),
     Formula("bitwise_xor.Tensor", "a ^ b"),
-    Formula("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar", "is_shift(b, type) ? Unsigned(a) << b : 0"),
-    Formula("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar", "a >> (is_shift(b, type) ? b : 63)"),
+    Formula("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar",
+            "is_shift(b, type) ? Unsigned(a) << b : 0"),
+    Formula("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar",
+            "a >> (is_shift(b, type) ? b : 63)"),
     Formula("gcd", "common_divisor(magnitude(a), magnitude(b))"),
     Formula("lcm", "common_multiple(a, b, type)"),
     Formula("pow.Tensor_Tensor", "integer_power(a, b)"),
@@ -155,7 +158,8 @@ COMPLEX = Table("COMPLEXES", "complex", (
 ))
 
 COMPLEX_FUNCTIONS = Table("COMPLEXES", "complex", (
-    *(Formula(name, f"{name}_of(a)") for name in "exp expm1 log log1p sqrt sinh cosh tanh asin acos acosh atanh".split()),
+    *(Formula(name, f"{name}_of(a)")
+      for name in "exp expm1 log log1p sqrt sinh cosh tanh asin acos acosh atanh".split()),
     Formula("exp2", f"exp_of(scaled(a, {_LN2}))"),
     Formula("log2", f"scaled(log_of(a), 1 / {_LN2})"),
     Formula("log10", f"scaled(log_of(a), 1 / {_LN10})"),
@@ -170,7 +174,7 @@ COMPLEX_FUNCTIONS = Table("COMPLEXES", "complex", (
 ))
 
 # For these, `a` is the total so far.
-REAL_SWEEPS = Table("FLOATS", "real", (
+REAL_SWEEPS = Table("double", "real", (
     Formula("logcumsumexp", "log_add_exp(a, b)"),
     Formula("max", "maximum(a, b)"),
     Formula("min", "minimum(a, b)"),
@@ -179,7 +183,6 @@ REAL_SWEEPS = Table("FLOATS", "real", (
 INTEGER_SWEEPS = Table("Long", "integer", (
     Formula("max", "greater(a, b)"),
     Formula("min", "lesser(a, b)"),
-    Formula("xor", "a ^ b"),
 ), "Sweep")
 
 COMPLEX_SWEEPS = Table("COMPLEXES", "complex", (Formula("sum", "a + b"), Formula("prod", "a * b")), "Sweep")

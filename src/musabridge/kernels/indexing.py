@@ -148,9 +148,9 @@ def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
     return index.reshape([index.numel() if each == dim % like.dim() else 1 for each in range(like.dim())])
 
 
-def _own_copy(x: Tensor, dtype: torch.dtype) -> Tensor:
+def _own_copy(x: Tensor, dtype: torch.dtype, *read: Tensor) -> Tensor:
     """In place, that is `x` itself."""
-    out = offered(x.shape, dtype, is_elementwise=True)
+    out = None if _shares_memory(x, *read) else offered(x.shape, dtype, is_elementwise=True)
     return x.to(dtype, copy=True) if out is None else out if out is x else out.copy_(x)
 
 
@@ -159,7 +159,7 @@ def _is_index(x: Tensor, dim: int, index: Tensor) -> bool:
 
 
 def _indexes_slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
-    if not _is_index(x, dim, index) or index.dim() > 1 or _shares_memory(x, index, source):
+    if not _is_index(x, dim, index) or index.dim() > 1:
         return False
     shape = list(x.shape or [1])
     shape[dim] = index.numel()
@@ -172,7 +172,7 @@ def _indexes_slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
 
 
 def _scatters(x: Tensor, dim: int, index: Tensor, source: Any) -> bool:
-    if not _is_index(x, dim, index) or max(index.dim(), 1) != max(x.dim(), 1) or _shares_memory(x, index):
+    if not _is_index(x, dim, index) or max(index.dim(), 1) != max(x.dim(), 1):
         return False
     sizes, bounds = index.shape or [1], list(x.shape or [1])
     bounds[dim] = sizes[dim]
@@ -181,14 +181,14 @@ def _scatters(x: Tensor, dim: int, index: Tensor, source: Any) -> bool:
             x.dtype,
             x.device,
             len(sizes),
-        ) or _shares_memory(x, source):
+        ):
             return False
         bounds = list(map(min, bounds, source.shape or [1]))
     return all(size <= bound for size, bound in zip(sizes, bounds, strict=True))
 
 
 def _reduced(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool) -> Tensor:
-    action, total = _REDUCTIONS[reduce], _own_copy(x, summed_type(x.dtype))
+    action, total = _REDUCTIONS[reduce], _own_copy(x, summed_type(x.dtype), index, source)
     if not include_self:
         lowest, highest = (-torch.inf, torch.inf) if x.is_floating_point() else (-(2**63), 2**63 - 1)
         neutral = {Action.ADD: 0, Action.MULTIPLY: 1, Action.MAXIMUM: lowest, Action.MINIMUM: highest}[action]
@@ -251,7 +251,7 @@ def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 @serves("scatter.src", needs=_NEEDS, accepts=_scatters)
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    along(Action.WRITE, out := _own_copy(x, x.dtype), dim, index, _part_for(index, source))
+    along(Action.WRITE, out := _own_copy(x, x.dtype, index, source), dim, index, _part_for(index, source))
     return out
 
 
@@ -312,7 +312,11 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any
 )
 def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     along(
-        Action.WRITE, out := _own_copy(x, x.dtype), dim, _spread(index, x, dim) if x.dim() else index, source
+        Action.WRITE,
+        out := _own_copy(x, x.dtype, index, source),
+        dim,
+        _spread(index, x, dim) if x.dim() else index,
+        source,
     )
     return out
 

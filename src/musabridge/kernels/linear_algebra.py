@@ -1,4 +1,4 @@
-"""torch.linalg's factorisations, solves, inverses and determinants. Eigenvalues and the SVD stay on the host."""
+"""Factorisations, solves, inverses and determinants. Eigenvalues and the SVD stay on the host."""
 
 import functools
 

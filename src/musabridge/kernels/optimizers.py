@@ -66,17 +66,27 @@ def _adam(
     _step("adam", lists, counts, settings, lr=lr, grad_scale=grad_scale, found_inf=found_inf, **descent)
 
 
+def _takes_adam(
+    parameters: _Tensors,
+    gradients: _Tensors,
+    means: _Tensors,
+    squares: _Tensors,
+    peaks: _Tensors,
+    counts: _Tensors,
+    lr: Tensor | float,
+    amsgrad: bool,
+    grad_scale: Tensor | None,
+    found_inf: Tensor | None,
+) -> bool:
+    return _steps(
+        [parameters, gradients, means, squares, *[peaks] * amsgrad], counts, lr, grad_scale, found_inf
+    )
+
+
 for _name in "_fused_adam_", "_fused_adamw_":
-    serves(
-        _name,
-        f"{_name}.tensor_lr",
-        needs=[OPTIMIZERS],
-        accepts=lambda parameters, gradients, means, squares, peaks, counts, lr, amsgrad, grad_scale, found_inf: (
-            _steps(
-                [parameters, gradients, means, squares, *[peaks] * amsgrad], counts, lr, grad_scale, found_inf
-            )
-        ),
-    )(functools.partial(_adam, "adamw" in _name))
+    serves(_name, f"{_name}.tensor_lr", needs=[OPTIMIZERS], accepts=_takes_adam)(
+        functools.partial(_adam, "adamw" in _name)
+    )
 
 
 @serves(

@@ -1,4 +1,4 @@
-"""Products of matrices through muBLAS: those in float64 and complex types, and those that our other kernels need."""
+"""Products of matrices through muBLAS: in float64 and complex types, and for our other kernels."""
 
 import ctypes
 import functools
@@ -34,7 +34,7 @@ def product(out: Tensor, a: Tensor, b: Tensor, alpha: complex = 1, beta: complex
 
 
 def multiply(out: Tensor, a: Tensor, b: Tensor, alpha: complex = 1, beta: complex = 0) -> Tensor:
-    """out = alpha a b + beta out, for batches. The rows of `out` lie in one piece, and it may be float32 for 16 bits."""
+    """out = alpha a b + beta out, for batches. `out` is row-major, and may be float32 for 16 bits."""
     if a.size(2) == 0:
         return out.mul_(beta) if beta else out.zero_()
     a, b = (

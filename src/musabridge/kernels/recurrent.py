@@ -1,4 +1,4 @@
-"""Whole LSTM and GRU layers. torch's own composition takes a dozen operators for each step in time, and their gradients."""
+"""Whole LSTM and GRU layers. torch's own composition takes a dozen operators for each step in time."""
 
 import functools
 from collections.abc import Sequence

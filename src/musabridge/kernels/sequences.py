@@ -19,7 +19,8 @@ NEEDS = [SEQUENCES, BLAS]
 
 _library = torch.library.Library("musabridge", "FRAGMENT")
 _library.define(
-    "recur(Tensor inputs, Tensor weight, Tensor? bias, Tensor hidden, Tensor? cell) -> (Tensor, Tensor, Tensor)"
+    "recur(Tensor inputs, Tensor weight, Tensor? bias, Tensor hidden, Tensor? cell)"
+    " -> (Tensor, Tensor, Tensor)"
 )
 _library.define(
     "recur_backward(Tensor d_hiddens, Tensor? d_cell, Tensor weight, Tensor cells, Tensor workspace)"

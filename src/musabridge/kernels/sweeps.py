@@ -9,7 +9,7 @@ from torch import Tensor
 
 from musabridge.kernels import formulas
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import launch, summed_type
+from musabridge.kernels.launching import launch
 from musabridge.kernels.registry import serves
 from musabridge.routing.composed.registry import is_dim
 
@@ -33,7 +33,7 @@ def _sweep(name: str, x: Tensor, length: int, dtype: torch.dtype, before: Tensor
 
 
 def _totals(name: str, x: Tensor) -> Tensor:
-    return _sweep(name, x, math.ceil(x.size(1) / _PIECE), summed_type(x.dtype))
+    return _sweep(name, x, math.ceil(x.size(1) / _PIECE), torch.float64 if x.is_floating_point() else x.dtype)
 
 
 def scan(name: str, x: Tensor, dim: int) -> Tensor:
@@ -129,13 +129,3 @@ for _name in "max", "min":
             0 <= dim < x.dim() and not x.is_complex() and x.shape == values.shape == indices.shape
         ),
     )(functools.partial(_running_extreme, _name))
-
-
-@serves(
-    "hash_tensor",
-    needs=_INTEGER,
-    accepts=lambda x, dims, mode: mode == 0 and x.numel() and not x.is_complex() and _are_dims(x, dims),
-)
-def _hash(x: Tensor, dims: Sequence[int] = (), *, keepdim: bool = False, mode: int = 0) -> Tensor:
-    bits = x.double().view(torch.int64) if x.is_floating_point() else x.long()
-    return _reduce("xor", bits, dims, keepdim, 0).view(torch.uint64)

@@ -49,7 +49,7 @@ def _nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
 
 
 class _Pooling:
-    """One of the four operators on regions. `extra` is the sampling ratio and the alignment, where it has them."""
+    """One of the four operators on regions. `extra` has its sampling ratio and alignment, if any."""
 
     def __init__(self, name: str) -> None:
         self._kernel, self._is_sensitive = name.rpartition("_")[2], name.startswith("ps_")
@@ -131,7 +131,7 @@ for _name in "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool":
 
 
 class _Deformation:
-    """A deformable convolution samples its input at shifted taps, and multiplies the samples by its weight."""
+    """A deformable convolution samples its input at shifted taps, and multiplies by its weight."""
 
     def __init__(
         self, x: Tensor, weight: Tensor, offsets: Tensor, mask: Tensor, bias: Tensor, *settings: int

@@ -10,7 +10,8 @@ _AREAS = """
     serialization.pickles serialization.scripts serialization.graphs
     cuda.devices cuda.streams cuda.graphs cuda.memory cuda.random cuda.tools cuda.absent cuda.private
     amp data_parallel distributed backends library profiler
-    compiler.script compiler.dynamo compiler.higher_order compiler.inductor compiler.channels_last
+    compiler.script compiler.dynamo compiler.higher_order compiler.inductor compiler.generation
+    compiler.channels_last
     attention fused_attention encoder c_libraries
 """.split()
 

@@ -9,9 +9,17 @@ import torch
 
 from musabridge.core import settings
 
+_router: Any = None
+
+
+def total() -> int:
+    return sum(_router.fallback_counts().values())
+
 
 def configure(extension: Any) -> None:
     """For the compiled router whose fallbacks are the program's."""
+    global _router
+    _router = extension
     extension.forbid_fallbacks(settings.flag(settings.NO_FALLBACK))
     if settings.flag(settings.REPORT):
         atexit.register(_print_report, extension)

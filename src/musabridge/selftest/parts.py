@@ -20,6 +20,7 @@ class Part:
 PARTS = {
     "conformance": Part("conformance"),
     "operators": Part("operators"),
+    "own_kernels": Part("own_kernels"),
     "assumptions": Part("assumptions"),
     "extension": Part("extension", seconds=900),
     "libraries": Part("libraries", seconds=900),

@@ -134,13 +134,17 @@ def test_no_operator_is_without_cases():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CASES)
-def test_the_answers_are_cudas(name, backend, monkeypatch):
+def test_the_answers_are_cudas(name, backend, monkeypatch, without_kernels):
     if name == "hardswish_backward" and torch.__version__ < "2.8":
         pytest.skip("this torch takes the other slope at the corners than the recorded one")
     if composition := composed().get(name):
         monkeypatch.setattr(composition, "body", mock.Mock(wraps=composition.body))
-    for call in calls(name):
-        if name not in UNRELIABLE or not UNRELIABLE[name](call):
+    reliable = [call for call in calls(name) if name not in UNRELIABLE or not UNRELIABLE[name](call)]
+    for call in reliable:
+        check(name, call, backend)
+    if composition and reliable and "kernel" in backend.route_names(name):
+        without_kernels()
+        for call in reliable:
             check(name, call, backend)
     assert not composition or composition.body.called, "no case reaches the composition"
 

@@ -1,4 +1,5 @@
 // The CTC loss (Graves and others, 2006), in logarithms. A state is a label of the target, or a blank between two.
+// It computes in double, since the gradient is a small difference of large logarithms.
 #include "launch.muh"
 #include "real.muh"
 
@@ -45,7 +46,7 @@ struct Paths : Blocks {
     losses.store(item, -total);
   }
 };
-EXPORT(paths, Paths, FLOATS)
+EXPORT(paths, Paths, double)
 
 // Subtracts from the probabilities each state's share of all paths. One thread has a whole time step of an item, so
 // that the order of its sums is fixed.
@@ -59,8 +60,9 @@ struct Shares : Items {
     for (Long state = 0; time < of.steps(item) && state < of.states(item); ++state) {
       const Long label = of.label(item, state);
       const T paths = forward(item, time, state) + backward(item, time, state);
-      *gradient.address(gradient.offset(time, item, label)) -= exp(paths + losses(item) - of.scores(time, item, label));
+      const Long place = gradient.offset(time, item, label);
+ gradient.store(place, gradient.load(place) - exp(paths + losses(item) - of.scores(time, item, label)));
     }
   }
 };
-EXPORT(shares, Shares, FLOATS)
+EXPORT(shares, Shares, double)

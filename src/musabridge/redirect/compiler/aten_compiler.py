@@ -9,7 +9,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch.partitioners import default_partition
 from torch._inductor.output_code import CompiledFxGraph, OutputCode
 from torch.fx.graph_module import _format_import_block
 from torch.package import sys_importer
@@ -132,7 +132,8 @@ def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     backend = aot_autograd(
         fw_compiler=forward,
         bw_compiler=backward,
-        partition_fn=min_cut_rematerialization_partition,
+        # Recomputing in the backward pass pays only where it is fused.
+        partition_fn=default_partition,
         keep_inference_input_mutations=True,
     )
     with config.patch({name: True for name in _SETTINGS if hasattr(config, name)}):

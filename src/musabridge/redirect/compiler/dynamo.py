@@ -10,6 +10,7 @@ import torch
 from musabridge.core import capabilities
 from musabridge.core.legacy_types import LegacyType
 from musabridge.patching import Journal, patch
+from musabridge.redirect.compiler import generation
 from musabridge.redirect.cuda.devices import reported_cuda_version
 from musabridge.redirect.forwarding import as_musa, translating
 from musabridge.redirect.properties import CudaDeviceProperties
@@ -144,6 +145,17 @@ def _interface(journal: Journal) -> None:
     if capabilities.current().has_dynamo_interface or "musa" in module.device_interfaces:
         return
     members = {name: staticmethod(getattr(torch.cuda, name)) for name in _INTERFACE_FUNCTIONS}
+    for_inductor = {
+        "get_raw_stream": lambda index: torch.cuda.current_stream(index).cuda_stream,
+        "exchange_device": torch.cuda._exchange_device,
+        "maybe_exchange_device": torch.cuda._maybe_exchange_device,
+        "get_compute_capability": lambda device=None: int(
+            "{}{}".format(*torch.cuda.get_device_capability(device))
+        ),
+        "is_triton_capable": lambda device=None: generation.is_ours(),
+    }
+    members |= {name: staticmethod(function) for name, function in for_inductor.items()}
+    members["Worker"] = type("Worker", (), members)  # type: ignore[assignment]
     classes = {name: getattr(torch.cuda, name) for name in ("Event", "Stream", "device")}
     journal.set_item(
         module.device_interfaces, "musa", type("MusaInterface", (module.DeviceInterface,), members | classes)

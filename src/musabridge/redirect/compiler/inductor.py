@@ -2,6 +2,8 @@
 
 import functools
 import importlib.util
+import inspect
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -9,17 +11,21 @@ from typing import Any
 
 import torch
 
+from musabridge.core import capabilities
 from musabridge.patching import Journal, imports, patch
+from musabridge.redirect.compiler import generation
 
 # Before torch 2.9, AOTAutograd's cache holds only what Inductor has generated.
 CACHES_ATEN_GRAPHS = torch.__version__ >= "2.9"
 is_compiling_to_aten = ContextVar("is_compiling_to_aten", default=False)
 
 
-def _has_triton() -> bool:
-    """Whether Inductor can generate kernels for `musa`, as it can where torch_musa has set that up."""
+def _has_providers_triton() -> bool:
+    """Whether torch_musa has set Inductor up to generate kernels for `musa`."""
     from torch._inductor.codegen import common
 
+    if capabilities.current().triton_backends:
+        return False
     common.init_backend_registration()
     return bool(common.get_scheduling_for_device("musa") and importlib.util.find_spec("triton"))
 
@@ -44,13 +50,24 @@ def _compile(
     if (
         not isinstance(model_, torch.fx.GraphModule)
         or not _uses_musa(model_, example_inputs_)
-        or _has_triton()
+        or _has_providers_triton()
     ):
         return original(model_, example_inputs_, *args, **kwargs)
     if torch._inductor.virtualized.V.aot_compilation is True:
         raise NotImplementedError(
-            "AOTInductor needs Triton, which this device lacks; use torch.export or torch.compile."
+            "AOTInductor needs torch_musa and its Triton; use torch.export or torch.compile."
         )
+    if generation.is_ours():
+        # Inductor applies the settings, also to the backward graph, and then calls this again.
+        given = inspect.signature(original).bind(model_, example_inputs_, *args, **kwargs)
+        current = torch._inductor.config
+        wanted = {
+            name: value
+            for name, value in generation.settings().items()
+            if operator.attrgetter(name)(current) != value
+        }
+        given.arguments["config_patches"] = {**(given.arguments.get("config_patches") or {}), **wanted}
+        return original(*given.args, **given.kwargs)
     from musabridge.redirect.compiler import aten_compiler
 
     _say_no_triton()
@@ -61,9 +78,29 @@ def _compile(
         is_compiling_to_aten.reset(token)
 
 
+def _replayed(original: Callable[..., Any], model: Any, static_input_idxs: Any = (), **options: Any) -> Any:
+    from musabridge.redirect.compiler.replay import Replayed
+
+    return Replayed(model, static_input_idxs, options.get("mutated_input_idxs", ()))
+
+
+def _check_devices(original: Callable[..., Any], nodes: dict[torch.device, Any]) -> Any:
+    """Inductor captures only what is all on one device of the type `cuda`."""
+    is_one = [device.type for device in nodes if device.type != "meta"] == ["musa"]
+    return None if is_one else original(nodes)
+
+
 @patch("inductor", after="torch._inductor.compile_fx")
 def _inductor(journal: Journal) -> None:
-    journal.wrap(sys.modules["torch._inductor.compile_fx"], "compile_fx", _compile)
+    module = sys.modules["torch._inductor.compile_fx"]
+    journal.wrap(module, "compile_fx", _compile)
+    if capabilities.current().triton_backends:
+        journal.wrap(module, "cudagraphify", _replayed)
+        journal.wrap(
+            sys.modules["torch._inductor.cudagraph_utils"],
+            "check_multiple_devices_or_any_cpu_nodes",
+            _check_devices,
+        )
 
 
 def _after_cache_hit(original: Callable[..., Any], graph: Any, cache_info: Any, constants: Any) -> Any:

@@ -173,11 +173,12 @@ def _index_put(
         x.is_contiguous()
         and (index.dtype, index.numel()) == (torch.int64, source.numel())
         and x.device == index.device == source.device
-        and _puts(x.view(-1), [index], source)
+        and (_puts(x.view(-1), [index], source) or (not index.numel() and x.dtype == source.dtype))
     ),
 )
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    _index_put(x.view(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
+    if index.numel():
+        _index_put(x.view(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
     return x
 
 
@@ -190,13 +191,31 @@ def _true_positions(mask: Tensor) -> Tensor:
     return slots.scatter_(0, ranks * flat, torch.arange(flat.numel(), device=flat.device))[1:]
 
 
+def _unravelled(positions: Tensor, x: Tensor) -> Tensor:
+    steps = [math.prod(x.shape[dim + 1 :]) for dim in range(x.dim())]
+    return torch.stack([positions // step % size for step, size in zip(steps, x.shape, strict=True)], 1)
+
+
 @composes("nonzero")
 def _nonzero(x: Tensor) -> Tensor:
     positions = _true_positions(x if x.dtype == torch.bool else x != 0)
     if x.dim() < 2 or not len(positions):
         return positions[:, None].expand(-1, x.dim()).contiguous()
-    steps = [math.prod(x.shape[dim + 1 :]) for dim in range(x.dim())]
-    return torch.stack([positions // step % size for step, size in zip(steps, x.shape, strict=True)], 1)
+    return _unravelled(positions, x)
+
+
+@composes("nonzero_static", accepts=lambda size: size >= 0)
+def _nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The host does not wait."""
+    flat = (x != 0).reshape(-1)
+    # Row 0 takes the zeros, and those beyond `size`.
+    ranks = flat.cumsum(0) * flat
+    rows = ranks.masked_fill_(ranks > size, 0)
+    positions = rows.new_full((size + 1,), -1).scatter_(0, rows, torch.arange(len(flat), device=x.device))[1:]
+    out = rows.new_full((size, x.dim()), fill_value)
+    return (
+        torch.where(positions[:, None] < 0, out, _unravelled(positions, x)) if x.dim() and x.numel() else out
+    )
 
 
 @composes("masked_select", accepts=lambda x, mask: mask.dtype == torch.bool and x.device == mask.device)
@@ -304,11 +323,11 @@ def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
 
 @composes(
     "roll",
-    accepts=lambda x, shifts, dims: (
-        x.numel() and len(shifts) == (len(dims) or 1) and all(has_dim(x, dim) for dim in dims)
-    ),
+    accepts=lambda x, shifts, dims: len(shifts) == (len(dims) or 1) and all(has_dim(x, dim) for dim in dims),
 )
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    if not x.numel():
+        return x.clone()
     rolled = x if dims else x.reshape(-1)
     for shift, dim in zip(shifts, dims or (0,), strict=True):
         rolled = torch.cat(rolled.tensor_split([-shift % rolled.size(dim)], dim)[::-1], dim)

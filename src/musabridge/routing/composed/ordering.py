@@ -76,7 +76,7 @@ def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> _Pair:
 def _distinct(
     rows: Tensor, order: Tensor | None, wants_inverse: bool, wants_counts: bool
 ) -> tuple[Tensor, ...]:
-    """Of neighbouring rows, after they are put in `order`. As on CUDA, the host waits to learn how many there are."""
+    """Of neighbouring rows, once they are in `order`. As on CUDA, the host waits for their number."""
     rows = rows if order is None else rows.index_select(0, order)
     starts = _run_starts(rows.reshape(len(rows), -1).T).any(0)
     firsts = starts.nonzero().view(-1)
@@ -91,6 +91,10 @@ def _distinct(
 
 def _elements(x: Tensor, sorts: bool, wants_inverse: bool, wants_counts: bool) -> tuple[Tensor, ...]:
     flat = x.reshape(-1)
+    if not x.numel():
+        return flat.clone(), *(
+            x.new_empty(each, dtype=torch.int64) for each in (x.shape if wants_inverse else 0, 0)
+        )
     values, inverse, counts = _distinct(
         flat, flat.argsort(stable=True) if sorts else None, wants_inverse, wants_counts
     )
@@ -106,12 +110,12 @@ def _slices(x: Tensor, dim: int, sorts: bool, wants_inverse: bool, wants_counts:
     return values.movedim(0, dim), *rest
 
 
-@composes("_unique2", accepts=lambda x: x.numel())
+@composes("_unique2")
 def _unique(x: Tensor, sorts: bool = True, inverse: bool = False, counts: bool = False) -> tuple[Tensor, ...]:
     return _elements(x, True, inverse, counts)
 
 
-@composes("_unique", accepts=lambda x: x.numel())
+@composes("_unique")
 def _unique_without_counts(x: Tensor, sorts: bool = True, inverse: bool = False) -> tuple[Tensor, ...]:
     return _elements(x, True, inverse, False)[:2]
 
@@ -129,7 +133,7 @@ def _unique_slices(
     return _slices(x, dim, True, inverse, counts)
 
 
-@composes("unique_consecutive", accepts=lambda x, dim: x.numel() and (dim is None or has_dim(x, dim)))
+@composes("unique_consecutive", accepts=lambda x, dim: dim is None or (x.numel() and has_dim(x, dim)))
 def _consecutive(
     x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
 ) -> tuple[Tensor, ...]:

@@ -55,7 +55,9 @@ def _min_of_booleans(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor
     return values.bool(), indices
 
 
-@composes("aminmax", accepts=_has_elements)
+@composes(
+    "aminmax", accepts=lambda x, dim: x.numel() or (dim is not None and has_dim(x, dim) and x.size(dim))
+)
 def _aminmax(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     dims = () if dim is None else dim
     return x.amin(dims, keepdim), x.amax(dims, keepdim)
