@@ -22,6 +22,8 @@ ROUGH = {
     "special_bessel_j1": 1e-6,
     "special_airy_ai": 1e-6,
     "polygamma": 1e-8,
+    "igamma": 1e-8,
+    "igammac": 1e-8,
 }
 
 

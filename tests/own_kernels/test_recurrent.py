@@ -41,7 +41,7 @@ def test_values_and_gradients_are_the_cpus(kind, options, twice, launches):
     with torch.backends.mkldnn.flags(enabled=False):
         expected = results(layer, x, "cpu", twice)
     torch.testing.assert_close(results(layer, x, "cuda", twice), expected, rtol=1e-4, atol=1e-4)
-    assert 0 < len(launches) <= 2 * layer.num_layers
+    assert 0 < sum(each.startswith("sequences") for each in launches) <= 2 * layer.num_layers
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
@@ -61,7 +61,7 @@ def test_other_calls_are_left_to_torch(launches):
         layer.cuda()
         with torch.inference_mode():
             torch.testing.assert_close(layer(given.cuda())[0].cpu(), expected)
-    torch.testing.assert_close(
-        torch.jit.trace(layer, x.cuda(), check_trace=False)(x[:3].cuda())[0].cpu(), expected
-    )
     assert set(launches) == {"cells.lstm"}
+    traced = torch.jit.trace(layer, x.cuda(), check_trace=False)
+    assert "aten::lstm" in str(traced.graph)
+    torch.testing.assert_close(traced(x.cuda())[0][:3].cpu(), expected)

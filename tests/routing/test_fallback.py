@@ -5,6 +5,12 @@ from support import lasting_library, run
 pytestmark = pytest.mark.usefixtures("musa")
 
 
+@pytest.fixture(autouse=True)
+def _on_the_host(without_kernels, monkeypatch):
+    without_kernels()
+    monkeypatch.setenv("MUSABRIDGE_NO_KERNELS", "1")
+
+
 def trips(name):
     from musabridge.backend import _C
 

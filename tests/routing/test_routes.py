@@ -51,7 +51,7 @@ def test_a_declined_call_goes_to_the_host_without_running_the_body(monkeypatch):
 
 def test_a_nested_decline_does_not_excuse_a_later_exception(monkeypatch):
     def body(x):
-        torch.ones(2, dtype=torch.int64, device="cuda").bitwise_xor(1)
+        torch.nn.functional.hardtanh(torch.ones(2, dtype=torch.int64, device="cuda"))
         raise RuntimeError("from the composition")
 
     monkeypatch.setattr(composition_of(torch.ops.aten.trace.default), "body", body)

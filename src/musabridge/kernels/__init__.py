@@ -70,7 +70,7 @@ def import_all() -> None:
         importlib.import_module(f"{__name__}.{name}")
 
 
-def _load(name: str) -> bool:
+def _load(name: str) -> int:
     from musabridge.kernels import registry
 
     import_all()

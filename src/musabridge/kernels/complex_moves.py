@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from musabridge.kernels.elementwise import COMPLEX
 from musabridge.kernels.registry import serves_schema
+from musabridge.routing import Kind
 from musabridge.routing.composed.registry import overload
 
 # The places of each one's arguments that hold elements.
@@ -45,4 +46,5 @@ for _name, _places in _ELEMENTS.items():
         [COMPLEX],
         functools.partial(_is_complex, _places),
         functools.partial(_by_parts, overload(_name), _places),
+        Kind.COMPLEX,
     )

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from musabridge.kernels import formulas
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import launch, offered
+from musabridge.kernels.launching import kind_of, launch, offered
 from musabridge.kernels.registry import serves, serves_schema
+from musabridge.routing import Kind
 from musabridge.routing.composed.registry import overload
 
 _OPERANDS = 4
@@ -60,26 +61,22 @@ def _operand(given: Any, dtype: torch.dtype, wide: torch.dtype) -> tuple[Any, ..
     return None, *array("q", packed.tobytes())
 
 
-def _kind(dtype: torch.dtype) -> str:
-    return "complex" if dtype.is_complex else "real" if dtype.is_floating_point else "integer"
-
-
-def _rows() -> dict[str, dict[str, _Row]]:
+def _rows() -> dict[str, dict[Kind, _Row]]:
     """By operator, and by the kind of the operands' common dtype."""
     tables = {
-        "real": (formulas.REAL, "real", None),
-        "special": (formulas.SPECIAL, "real", torch.float64),
-        "bessel": (formulas.BESSEL, "real", torch.float64),
-        "integer": (formulas.INTEGER, "integer", torch.int64),
-        "complex": (formulas.COMPLEX, "complex", None),
-        "complex_functions": (formulas.COMPLEX_FUNCTIONS, "complex", None),
+        "real": (formulas.REAL, Kind.REAL, None),
+        "special": (formulas.SPECIAL, Kind.REAL, torch.float64),
+        "bessel": (formulas.BESSEL, Kind.REAL, torch.float64),
+        "integer": (formulas.INTEGER, Kind.INTEGER, torch.int64),
+        "complex": (formulas.COMPLEX, Kind.COMPLEX, None),
+        "complex_functions": (formulas.COMPLEX_FUNCTIONS, Kind.COMPLEX, None),
     }
-    rows: dict[str, dict[str, _Row]] = defaultdict(dict)
+    rows: dict[str, dict[Kind, _Row]] = defaultdict(dict)
     for name, (table, kind, computes_in) in tables.items():
         family = Family(name, generate=table.source)
         for number, formula in enumerate(table.formulas):
             for operator in formula.operators.split():
-                rows[operator]["real" if formula.gives == "complex" else kind] = _Row(
+                rows[operator][Kind.REAL if formula.gives == "complex" else kind] = _Row(
                     family, number, formula, computes_in
                 )
     return rows
@@ -91,7 +88,7 @@ def _common_dtype(operands: Sequence[Any]) -> torch.dtype:
     # Tensors with dimensions come first, since the others count only by their kind.
     ranked = sorted(operands, key=lambda each: -min(each.dim(), 1) if isinstance(each, Tensor) else 1)
     shape = (1,) if ranked[0].dim() else ()
-    return functools.reduce(
+    return functools.reduce(  # type: ignore[no-any-return]
         lambda dtype, each: torch.result_type(torch.empty(shape, dtype=dtype, device="cpu"), each),
         ranked,
         ranked[0].dtype,
@@ -112,8 +109,10 @@ def _broadcast(tensors: Sequence[Tensor]) -> Sequence[int] | None:
 
 
 class _Operator:
-    def __init__(self, name: str, rows: dict[str, _Row], schema: Any) -> None:
+    def __init__(self, name: str, rows: dict[Kind, _Row], schema: Any) -> None:
         self._name, self._rows = name, rows
+        promotes = any(row.formula.promotes for row in rows.values())
+        self.kinds = Kind.ANY if promotes else Kind(sum(rows))
         self._promoted = [
             place
             for place, each in enumerate(schema.arguments)
@@ -122,11 +121,11 @@ class _Operator:
 
     def _choose(self, operands: Sequence[Any]) -> tuple[_Row | None, torch.dtype]:
         dtype = _common_dtype([operands[place] for place in self._promoted])
-        row = self._rows.get(_kind(dtype))
+        row = self._rows.get(kind_of(dtype))
         if (
             row is None
-            and _kind(dtype) == "integer"
-            and (real := self._rows.get("real"))
+            and kind_of(dtype) == Kind.INTEGER
+            and (real := self._rows.get(Kind.REAL))
             and real.formula.promotes
         ):
             return real, torch.get_default_dtype()
@@ -173,12 +172,13 @@ class _Operator:
 
 
 _ROWS = _rows()
-COMPLEX = _ROWS["complex"]["real"].family
-_FREXP = _ROWS.pop("frexp")["real"]
+COMPLEX = _ROWS["complex"][Kind.REAL].family
+_FREXP = _ROWS.pop("frexp")[Kind.REAL]
 for _name, _kinds in _ROWS.items():
     if _op := overload(_name):
         _operator = _Operator(_name, _kinds, _op._schema)
-        serves_schema(_name, [row.family for row in _kinds.values()], _operator.accepts, _operator.run)
+        _families = [row.family for row in _kinds.values()]
+        serves_schema(_name, _families, _operator.accepts, _operator.run, _operator.kinds)
 
 
 @serves("frexp.Tensor", needs=[_FREXP.family], accepts=lambda x: x.is_floating_point())

@@ -11,7 +11,7 @@ from musabridge.kernels.families import Family
 from musabridge.kernels.launching import CHECK, MAX_RANK, launch, offered, ordered_run, summed_type, viewed
 from musabridge.kernels.registry import serves
 from musabridge.routing.composed import indexing as composed
-from musabridge.routing.composed.registry import is_dim, is_expanded
+from musabridge.routing.composed.registry import is_dim, is_expanded, shares_memory
 
 INDEXING = Family("indexing")
 _NEEDS = [INDEXING]
@@ -31,8 +31,8 @@ def _is_unordered() -> bool:
     return not torch.are_deterministic_algorithms_enabled()
 
 
-def _shares_memory(x: Tensor, *others: Tensor | None) -> bool:
-    return any(each is not None and torch._C._is_alias_of(x, each) for each in others)
+def _is_among(x: Tensor, *others: Tensor | None) -> bool:
+    return any(each is not None and shares_memory(x, each) for each in others)
 
 
 class _Selection:
@@ -104,7 +104,7 @@ def _puts(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulat
         _is_unordered()
         and values.dtype == x.dtype
         and not (is_fill and not accumulate and not x.is_complex())
-        and not (is_expanded(x) or _shares_memory(x, values, *indices))
+        and not (is_expanded(x) or _is_among(x, values, *indices))
         and _selects(x, indices)
     )
 
@@ -150,7 +150,7 @@ def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
 
 def _own_copy(x: Tensor, dtype: torch.dtype, *read: Tensor) -> Tensor:
     """In place, that is `x` itself."""
-    out = None if _shares_memory(x, *read) else offered(x.shape, dtype, is_elementwise=True)
+    out = None if _is_among(x, *read) else offered(x.shape, dtype, is_elementwise=True)
     return x.to(dtype, copy=True) if out is None else out if out is x else out.copy_(x)
 
 
@@ -264,7 +264,7 @@ def _gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) ->
 @serves(
     "index_select",
     needs=_NEEDS,
-    accepts=lambda x, dim, index: x.dim() and index.dim() <= 1 and _is_index(x, dim, index),
+    accepts=lambda x, dim, index: x.numel() and x.dim() and index.dim() <= 1 and _is_index(x, dim, index),
 )
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     shape = list(x.shape)

@@ -13,6 +13,7 @@ from torch import Tensor
 from musabridge.core.architectures import architecture_for
 from musabridge.core.errors import MusabridgeError
 from musabridge.kernels.families import LIBRARY, Family
+from musabridge.routing import Kind
 from musabridge.routing.composed.forms import TARGETS
 from musabridge.routing.composed.registry import CALLER
 
@@ -138,6 +139,10 @@ def memory_format(x: Tensor) -> torch.memory_format:
     last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
     is_last = last is not None and not x.is_contiguous() and x.is_contiguous(memory_format=last)
     return last if last is not None and is_last else torch.contiguous_format
+
+
+def kind_of(dtype: torch.dtype) -> Kind:
+    return Kind.COMPLEX if dtype.is_complex else Kind.REAL if dtype.is_floating_point else Kind.INTEGER
 
 
 def summed_type(dtype: torch.dtype) -> torch.dtype:

@@ -41,7 +41,7 @@ def launch_over(
 ) -> None:
     """`read` and `written` are places among the lists."""
     model = next(each for each in lists if each)
-    tables = [array("q", [each.numel() for each in model])]
+    tables: list[Any] = [array("q", [each.numel() for each in model])]
     tables += (
         array("q", [each.data_ptr() for each in tensors or ()])
         for tensors in (*lists, *[()] * (_MOST_LISTS - len(lists)))

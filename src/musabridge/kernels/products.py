@@ -10,6 +10,7 @@ from torch import Tensor
 from musabridge.kernels.families import Family
 from musabridge.kernels.launching import DTYPES, launch
 from musabridge.kernels.registry import serves
+from musabridge.routing import Kind
 from musabridge.routing.composed.registry import broadcasts_to
 
 BLAS = Family("blas", ("mublas",))
@@ -81,8 +82,8 @@ def _sum_of_product(
     out = a.new_empty(*a.shape[:-1], b.size(-1))
     if addend is not None and beta:
         out.copy_(addend)
-    batches = (x if x.dim() == 3 else x.unsqueeze(0) for x in (out, a, b))
-    multiply(*batches, alpha=alpha, beta=0 if addend is None else beta)
+    batched, a, b = (x if x.dim() == 3 else x.unsqueeze(0) for x in (out, a, b))
+    multiply(batched, a, b, alpha=alpha, beta=0 if addend is None else beta)
     return out
 
 
@@ -104,6 +105,7 @@ _serve(3, "bmm", "baddbmm")
 @serves(
     "addmv",
     needs=[BLAS],
+    kinds=Kind.COMPLEX,
     accepts=lambda addend, a, b: (
         a.is_complex() and addend.dim() <= 1 and b.dim() == 1 and _adds(addend[..., None], a, b[:, None], 2)
     ),
@@ -116,11 +118,11 @@ def _are_complex_vectors(a: Tensor, b: Tensor) -> bool:
     return a.is_complex() and a.dim() == 1 and (a.shape, a.dtype) == (b.shape, b.dtype)
 
 
-@serves("dot", needs=[BLAS], accepts=_are_complex_vectors)
+@serves("dot", needs=[BLAS], kinds=Kind.COMPLEX, accepts=_are_complex_vectors)
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return _sum_of_product(None, a[None], b[:, None]).view(())
 
 
-@serves("vdot", needs=[BLAS], accepts=_are_complex_vectors)
+@serves("vdot", needs=[BLAS], kinds=Kind.COMPLEX, accepts=_are_complex_vectors)
 def _conjugated_dot(a: Tensor, b: Tensor) -> Tensor:
     return _dot(a.conj(), b)

@@ -74,7 +74,7 @@ def _layer(x: Tensor, directions: Sequence[Sequence[Tensor]], states: Sequence[T
     )
     weight, *bias = (torch.stack(each).to(inputs.dtype) for each in list(zip(*directions, strict=True))[1::2])
     hidden, *cell = (each.to(inputs.dtype) for each in states)
-    hiddens, *last_cell = _Recurrence.apply(inputs, weight, *bias or [None], hidden, *cell or [None])  # type: ignore[no-untyped-call]
+    hiddens, *last_cell = _Recurrence.apply(inputs, weight, *bias or [None], hidden, *cell or [None])  # type: ignore[no-untyped-call, list-item]
     outputs = [each.flip(0) if is_reversed else each for is_reversed, each in enumerate(hiddens.unbind(1))]
     return [torch.cat(outputs, 2), hiddens[-1], *last_cell]
 
@@ -106,7 +106,7 @@ def _fits(x: Tensor, states: Sequence[Tensor], groups: Sequence[Sequence[Tensor]
         return False
     width = states[0].size(2)
     rows, tensors = (len(states) + 2) * width, [*states, *(each for group in groups for each in group)]
-    expected = [(len(groups), x.size(1), width)] * len(states)
+    expected: list[tuple[int, ...]] = [(len(groups), x.size(1), width)] * len(states)
     for place, group in enumerate(groups):
         expected += [(rows, x.size(2) if place < ways else ways * width), (rows, width), (rows,), (rows,)][
             : len(group)

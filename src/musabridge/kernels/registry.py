@@ -1,10 +1,11 @@
 """Which function launches the kernels of which operator. Each is written as a composition is."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from musabridge.kernels import launching
 from musabridge.kernels.families import Family
+from musabridge.routing import Kind
 from musabridge.routing.composed.registry import (
     KERNELS,
     Check,
@@ -15,16 +16,24 @@ from musabridge.routing.composed.registry import (
     with_check,
 )
 
+
+class _Served(NamedTuple):
+    function: Composition
+    needs: Sequence[Family]
+    # A call that has no operand of these kinds is passed on without asking `function`.
+    kinds: Kind
+
+
 # By name, since another package's operators exist only once that is imported.
-_SERVED: dict[str, tuple[Sequence[Family], Composition]] = {}
+_SERVED: dict[str, _Served] = {}
 
 
 def serves(
-    *names: str, needs: Sequence[Family], accepts: Check = lambda: True
+    *names: str, needs: Sequence[Family], accepts: Check = lambda: True, kinds: Kind = Kind.ANY
 ) -> Callable[[Function], Function]:
     def register(body: Function) -> Function:
         for name in names:
-            _SERVED[name] = needs, with_check(body, accepts)
+            _SERVED[name] = _Served(with_check(body, accepts), needs, kinds)
             _enter(name)
         return body
 
@@ -36,33 +45,32 @@ def serves_schema(
     needs: Sequence[Family],
     accepts: Callable[[list[Any]], object],
     body: Callable[[list[Any]], Any],
+    kinds: Kind = Kind.ANY,
 ) -> None:
     """For functions that serve many operators. They get one list of all arguments, defaults included."""
-    if not (op := overload(name)):
-        return
-    declared = [(each.name, each.default_value) for each in op._schema.arguments]
+    declared: list[tuple[str, Any]] = []
 
     def listed(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        if not declared and (op := overload(name)):
+            declared[:] = [(each.name, each.default_value) for each in op._schema.arguments]
         return [*args, *[kwargs.get(*each) for each in declared[len(args) :]]]
 
-    _SERVED[name] = (
-        needs,
-        Composition(
-            lambda *args, **kwargs: body(listed(args, kwargs)),
-            lambda args, kwargs: accepts(listed(args, kwargs)),
-        ),
+    function = Composition(
+        lambda *args, **kwargs: body(listed(args, kwargs)), lambda *given: accepts(listed(*given))
     )
+    _SERVED[name] = _Served(function, needs, kinds)
     _enter(name)
 
 
 def _enter(name: str) -> None:
     if name in _SERVED and (op := overload(name)):
-        KERNELS.setdefault(op, _SERVED[name][1])
+        KERNELS.setdefault(op, _SERVED[name].function)
 
 
-def load(name: str) -> bool:
-    """Whether the operator has a kernel that this machine can run."""
+def load(name: str) -> int:
+    """The kinds of operand for which the operator has a kernel that this machine can run."""
     _enter(name)
-    op = overload(name)
-    found = op and find(op, KERNELS)
-    return bool(found and all(map(launching.is_available, _SERVED[found.name().removeprefix("aten::")][0])))
+    if not (found := (op := overload(name)) and find(op, KERNELS)):
+        return 0
+    served = _SERVED[found.name().removeprefix("aten::")]
+    return served.kinds if all(map(launching.is_available, served.needs)) else 0

@@ -9,22 +9,25 @@ from torch import Tensor
 
 from musabridge.kernels import formulas
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import launch
+from musabridge.kernels.launching import kind_of, launch
 from musabridge.kernels.registry import serves
+from musabridge.routing import Kind
 from musabridge.routing.composed.registry import is_dim
 
 _PIECE = 128
 _TABLES = {
-    "real": formulas.REAL_SWEEPS,
-    "integer": formulas.INTEGER_SWEEPS,
-    "complex": formulas.COMPLEX_SWEEPS,
+    Kind.REAL: formulas.REAL_SWEEPS,
+    Kind.INTEGER: formulas.INTEGER_SWEEPS,
+    Kind.COMPLEX: formulas.COMPLEX_SWEEPS,
 }
-_FAMILIES = {kind: Family(f"{kind}_sweeps", generate=table.source) for kind, table in _TABLES.items()}
+_FAMILIES = {
+    kind: Family(f"{kind.name}_sweeps".lower(), generate=table.source) for kind, table in _TABLES.items()
+}
 _REAL, _INTEGER, _COMPLEX = ([family] for family in _FAMILIES.values())
 
 
 def _sweep(name: str, x: Tensor, length: int, dtype: torch.dtype, before: Tensor | None = None) -> Tensor:
-    kind = "complex" if x.is_complex() else "real" if x.is_floating_point() else "integer"
+    kind = kind_of(x.dtype)
     number = [row.operators for row in _TABLES[kind].formulas].index(name)
     out = x.new_empty((x.size(0), length, x.size(2)), dtype=dtype)
     count = x.size(0) * math.ceil(x.size(1) / _PIECE) * x.size(2)
@@ -75,14 +78,14 @@ def _follows_complex(x: Tensor, dim: int, dtype: torch.dtype | None) -> bool:
     return _reduces_complex(x, [dim], dtype)
 
 
-@serves("sum.dim_IntList", needs=_COMPLEX, accepts=_reduces_complex)
+@serves("sum.dim_IntList", needs=_COMPLEX, kinds=Kind.COMPLEX, accepts=_reduces_complex)
 def _sum(
     x: Tensor, dims: Sequence[int] | None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     return _reduce("sum", x, dims, keepdim, 0)
 
 
-@serves("mean.dim", needs=_COMPLEX, accepts=_reduces_complex)
+@serves("mean.dim", needs=_COMPLEX, kinds=Kind.COMPLEX, accepts=_reduces_complex)
 def _mean(
     x: Tensor, dims: Sequence[int] | None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
@@ -91,12 +94,12 @@ def _mean(
     return total
 
 
-@serves("prod.dim_int", needs=_COMPLEX, accepts=_follows_complex)
+@serves("prod.dim_int", needs=_COMPLEX, kinds=Kind.COMPLEX, accepts=_follows_complex)
 def _prod(x: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
     return _reduce("prod", x, [dim], keepdim, 1)
 
 
-@serves("prod", needs=_COMPLEX, accepts=_stays_complex)
+@serves("prod", needs=_COMPLEX, kinds=Kind.COMPLEX, accepts=_stays_complex)
 def _whole_prod(x: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
     return _reduce("prod", x, None, False, 1)
 
@@ -106,7 +109,9 @@ def _cumulate(name: str, x: Tensor, dim: int, *, dtype: torch.dtype | None = Non
 
 
 for _name in "sum", "prod":
-    serves(f"cum{_name}", needs=_COMPLEX, accepts=_follows_complex)(functools.partial(_cumulate, _name))
+    serves(f"cum{_name}", needs=_COMPLEX, kinds=Kind.COMPLEX, accepts=_follows_complex)(
+        functools.partial(_cumulate, _name)
+    )
 
 
 @serves("_logcumsumexp", needs=_REAL, accepts=lambda x, dim: x.is_floating_point() and is_dim(x, dim))

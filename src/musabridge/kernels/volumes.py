@@ -28,7 +28,7 @@ class Window(NamedTuple):
     padding: int
     dilation: int
 
-    def count(self, length: int, rounds_up: bool) -> int:
+    def places(self, length: int, rounds_up: bool) -> int:
         room = length + 2 * self.padding - self.dilation * (self.size - 1) - 1
         count = (room + rounds_up * (self.stride - 1)) // self.stride + 1
         # The last one must start before the padding does.
@@ -58,4 +58,6 @@ def windows(
 
 
 def counts(x: Tensor, found: Sequence[Window], rounds_up: bool) -> list[int]:
-    return [each.count(length, rounds_up) for each, length in zip(found, x.shape[-len(found) :], strict=True)]
+    return [
+        each.places(length, rounds_up) for each, length in zip(found, x.shape[-len(found) :], strict=True)
+    ]

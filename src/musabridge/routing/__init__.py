@@ -1,5 +1,6 @@
 """The router that the backend and the supplement share, and the routes that need no SDK."""
 
+import enum
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,11 @@ from typing import Any
 
 SOURCES = Path(__file__).with_name("csrc")
 COMPILE_FLAGS: list[str | Path] = ["-iquote", SOURCES.parent.parent]
+
+
+class Kind(enum.IntFlag):
+    REAL, INTEGER, COMPLEX, BOOLEAN = 1, 2, 4, 8
+    ANY = 15
 
 
 @dataclass(frozen=True)
@@ -24,15 +30,15 @@ class Router:
     stream: Callable[[], int] | None = None
 
 
-# Fills the registry with an operator's kernel, and says whether this machine can run it.
-_load_kernel: Callable[[str], bool] | None = None
+# Fills the registry with an operator's kernel, and gives the kinds that it serves on this machine.
+_load_kernel: Callable[[str], int] | None = None
 
 
 def sources() -> list[Path]:
     return sorted(SOURCES.glob("*.cpp"))
 
 
-def offer_kernels(load: Callable[[str], bool]) -> None:
+def offer_kernels(load: Callable[[str], int]) -> None:
     global _load_kernel
     _load_kernel = load
 
@@ -40,10 +46,9 @@ def offer_kernels(load: Callable[[str], bool]) -> None:
 def give_python_routes(router: Router, *more: str) -> None:
     """They are imported when the first is needed. `more` names modules that add compositions."""
 
-    def load(name: str, kernel: bool) -> bool:
+    def load(name: str, kernel: bool) -> int:
         composed, *_ = map(importlib.import_module, (f"{__name__}.composed", *more))
-        if kernel and not (router.stream and _load_kernel and _load_kernel(name)):
-            return False
-        return bool(composed.load(router, name, kernel))
+        kinds = (_load_kernel(name) if router.stream and _load_kernel else 0) if kernel else Kind.ANY
+        return int(kinds if kinds and composed.load(router, name, kernel) else 0)
 
     router.compiled.use_python_routes(router.key, load)

@@ -70,7 +70,9 @@ _CALLS: dict[str, Callable[[Tensor], Any]] = {
     "pooling": lambda x: (F.max_pool3d(x, 2), F.avg_pool3d(x, 2)),
     "grids": lambda x: F.grid_sample(x, x[..., :2] / 3, align_corners=False),
     "distances": lambda x: torch.cdist(x[0], x[1], 3),
-    "ctc": lambda x: F.ctc_loss(x[0].log_softmax(2), _places(x[1, 0, :, :2], 5) + 1, [4] * 5, [2] * 5),
+    "ctc": lambda x: F.ctc_loss(
+        x[0].log_softmax(2), _places(x[1, 0, :, :2], 5) + 1, torch.full((5,), 4), torch.full((5,), 2)
+    ),
     "lists": functools.partial(_stepped, functools.partial(torch.optim.AdamW, foreach=True)),
     "optimizers": functools.partial(_stepped, functools.partial(torch.optim.AdamW, fused=True)),
     "attention": _attended,

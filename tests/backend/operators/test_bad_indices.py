@@ -110,7 +110,7 @@ WAITS = {
     "item": lambda x: x.item(),
     "print": repr,
     "save": lambda x: torch.save(x, io.BytesIO()),
-    "fallback": torch.lgamma,
+    "fallback": lambda x: torch.linalg.svdvals(x.float().view(1, -1)),
     "upload": lambda x: torch.ones(1).cuda(),
     "device": lambda x: torch.cuda.synchronize(),
     "stream": lambda x: torch.cuda.current_stream().synchronize(),

@@ -31,17 +31,22 @@ def test_the_listed_routes_are_the_ones_taken(musa):
     routes = {entry["name"]: entry["route"] for entry in listed}
     assert {routes[each.operator] for each in TABLE if each.operator in native_functions()} == {"mudnn"}
     orders = {entry["name"]: entry["routes"] for entry in listed}
-    assert orders["floor"] == ["mudnn", "composed", "fallback"] and orders["mm"] == ["mudnn", "fallback"]
+    assert orders["floor"] == ["mudnn", "composed", "fallback"] and orders["mm"] == [
+        "mudnn",
+        "kernel",
+        "fallback",
+    ]
     assert (orders["batch_norm_stats"], orders["view"]) == (["composed"], ["runtime"])
-    x = torch.ones(2, device="cuda")
+    x = torch.ones(2, 2, device="cuda")
     for name, route in (
         ("exp", "mudnn"),
-        ("expm1", "composed"),
+        ("frac", "composed"),
         ("clone", "composed"),
-        ("digamma", "fallback"),
+        ("digamma", "kernel"),
+        ("linalg_matrix_exp", "fallback"),
     ):
         before = _C.fallback_counts()
-        getattr(torch, name)(x)
+        getattr(torch.ops.aten, name)(x)
         assert (routes[name], _C.fallback_counts() != before) == (route, route == "fallback")
 
 

@@ -145,7 +145,7 @@ def _interface(journal: Journal) -> None:
     if capabilities.current().has_dynamo_interface or "musa" in module.device_interfaces:
         return
     members = {name: staticmethod(getattr(torch.cuda, name)) for name in _INTERFACE_FUNCTIONS}
-    for_inductor = {
+    for_inductor: dict[str, Any] = {
         "get_raw_stream": lambda index: torch.cuda.current_stream(index).cuda_stream,
         "exchange_device": torch.cuda._exchange_device,
         "maybe_exchange_device": torch.cuda._maybe_exchange_device,

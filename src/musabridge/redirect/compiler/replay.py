@@ -23,7 +23,7 @@ def _is_on_device(value: Any) -> bool:
 
 
 def _storage(x: Tensor) -> int:
-    return x.untyped_storage()._cdata
+    return int(x.untyped_storage()._cdata)
 
 
 def _span(x: Tensor) -> Tensor:

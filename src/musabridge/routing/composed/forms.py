@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from musabridge.routing.composed.registry import is_expanded
+from musabridge.routing.composed.registry import is_expanded, shares_memory
 
 # In place, as on CUDA. The host's kernels do it.
 _WRITE_EXPANDED = ("threshold", "tril", "triu")
@@ -37,7 +37,7 @@ class Targets:
             return None
         for given in self._inputs:
             for each in given if isinstance(given, list) else (given,):
-                is_shared = isinstance(each, Tensor) and torch._C._is_alias_of(each, target)
+                is_shared = isinstance(each, Tensor) and shares_memory(each, target)
                 if is_shared and not (is_elementwise and each is target):
                     return None
         return target

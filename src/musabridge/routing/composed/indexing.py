@@ -7,7 +7,15 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from musabridge.routing.composed.registry import CALLER, check_values, composes, has_dim, is_dim, is_expanded
+from musabridge.routing.composed.registry import (
+    CALLER,
+    check_values,
+    composes,
+    has_dim,
+    is_dim,
+    is_expanded,
+    shares_memory,
+)
 
 INDEX_TYPES = (torch.int64, torch.int32)
 # A 16-bit sum over many equal indices would stop growing, and muDNN adds no booleans.
@@ -96,10 +104,6 @@ class _Selection:
         )
 
 
-def _share_memory(a: Tensor, b: Tensor) -> bool:
-    return a.untyped_storage() is b.untyped_storage()
-
-
 def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
     """A 1-D index as `scatter` wants it."""
     return index.reshape([-1 if each == dim % like.dim() else 1 for each in range(like.dim())]).expand_as(
@@ -128,7 +132,7 @@ def _take(x: Tensor, index: Tensor) -> Tensor:
 def _puts(x: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> bool:
     return (
         values.dtype == x.dtype
-        and not any(_share_memory(x, each) for each in (values, *indices) if each is not None)
+        and not any(shares_memory(x, each) for each in (values, *indices) if each is not None)
         and selects(x, indices)
     )
 
@@ -162,7 +166,7 @@ def _index_put(
     (merged.scatter_add_ if accumulate else merged.scatter_)(
         place, _spread(selection.positions, source, place), source
     )
-    if not _share_memory(merged, x):
+    if not shares_memory(merged, x):
         selection.arranged.copy_(merged.view(selection.arranged.shape))
     return x
 

@@ -62,6 +62,9 @@ def has_dim(x: torch.Tensor, dim: int) -> bool:
     return -x.dim() <= dim < x.dim()
 
 
+shares_memory: Callable[[torch.Tensor, torch.Tensor], bool] = vars(torch._C)["_is_alias_of"]
+
+
 def is_dim(x: torch.Tensor, dim: int) -> bool:
     """A single number counts as having one."""
     return -max(x.dim(), 1) <= dim < max(x.dim(), 1)

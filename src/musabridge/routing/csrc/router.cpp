@@ -50,30 +50,42 @@ bool may_stay_on_host(const c10::OperatorHandle& op, const c10::Argument& argume
 
 // Asks Python once for each operator.
 template <PythonRoute route>
-bool python_serves(const c10::OperatorHandle& op) {
+int kinds_served(const c10::OperatorHandle& op) {
   static std::mutex mutex;
-  static auto& known = *new std::unordered_map<c10::OperatorHandle, bool>;
+  static auto& known = *new std::unordered_map<c10::OperatorHandle, int>;
   {
     std::lock_guard lock(mutex);
     if (const auto found = known.find(op); found != known.end()) return found->second;
   }
-  const bool loaded =
+  const int loaded =
       load_python_route(name_of(op), route == kKernel);  // Takes the GIL, so not under the lock.
   std::lock_guard lock(mutex);
   return known[op] = loaded;
 }
 
-// Whether all tensors are dense, and of a rank and a type that kernels/csrc/array.muh describes.
-bool fit_kernels(c10::ArrayRef<c10::IValue> arguments) {
+template <PythonRoute route>
+bool python_serves(const c10::OperatorHandle& op) {
+  return kinds_served<route>(op);
+}
+
+// Whether all tensors are dense, and of a rank and a type that kernels/csrc/array.muh describes. One must
+// also be of a kind that the kernel is for, since a refusal by Python costs more than many operators do.
+bool fit_kernel(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   bool fit = true;
+  int kinds = 0;
   for (const c10::IValue& argument : arguments) {
+    kinds |= argument.isComplexDouble() ? kComplex : 0;
     for_each_tensor(argument, [&](const at::Tensor& x) {
       const at::ScalarType type = x.scalar_type();
       fit &= x.layout() == at::kStrided && x.dim() <= 8 &&
              (kMudnnTypes.has(type) || type == at::kComplexFloat || type == at::kComplexDouble);
+      kinds |= x.is_complex()          ? kComplex
+               : x.is_floating_point() ? kReal
+               : type == at::kBool     ? kBoolean
+                                       : kInteger;
     });
   }
-  return fit;
+  return fit && (kinds & kinds_served<kKernel>(op));
 }
 
 template <PythonRoute route>
@@ -81,7 +93,7 @@ bool run_python(const c10::OperatorHandle& op, Stack& stack, c10::Device) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   const std::pair call(op, route);
   const bool recursive = std::find(python_calls.begin(), python_calls.end(), call) != python_calls.end();
-  if (recursive || !(route == kKernel ? fit_kernels(arguments) : has_only_mudnn_types(arguments)))
+  if (recursive || !(route == kKernel ? fit_kernel(op, arguments) : has_only_mudnn_types(arguments)))
     return false;
   Stack own(arguments.begin(), arguments.end());
   python_calls.push_back(call);

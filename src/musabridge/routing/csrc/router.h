@@ -71,7 +71,9 @@ void send_the_rest_to_router(torch::Library& aten, torch::Library& any);
 // Compositions are Python, and so is the code that launches our kernels. When first asked, `load` says
 // whether an operator has such a route, and registers one function for both under a key that is otherwise
 // unused.
-using PythonLoader = std::function<bool(const std::string& name, bool kernel)>;
+// It answers with the kinds of operand that the route is for, which `Kind` in ../__init__.py has too.
+enum Kind { kReal = 1, kInteger = 2, kComplex = 4, kBoolean = 8 };
+using PythonLoader = std::function<int(const std::string& name, bool kernel)>;
 void use_python_routes(const std::string& key, PythonLoader load);
 // Tells that function which of the two it is called for.
 bool wants_kernel();
