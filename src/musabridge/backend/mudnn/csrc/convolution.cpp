@@ -143,7 +143,7 @@ void convolve_backward(Call& call, const Tensor& dy, const Tensor& x, const Tens
     dweight =
         convolution.weight_gradient(weight.sizes(), w.transposed ? gradient : x, w.transposed ? x : gradient);
   const auto sum_by_channel = [&] {
-    return gradient.is_contiguous() ? gradient.flatten(2).sum({0, 2})
+    return gradient.is_contiguous() ? gradient.flatten(2).sum(IntArrayRef{0, 2})
                                     : gradient.movedim(1, -1).flatten(0, -2).sum(0);
   };
   call.give({dx, dweight, wanted[2] ? sum_by_channel() : Tensor()});
