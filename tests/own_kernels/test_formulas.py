@@ -23,6 +23,7 @@ ROUGH = {
     "special_airy_ai": 1e-6,
     "polygamma": 1e-8,
     "igamma": 1e-8,
+    "special_zeta": 1e-8,
     "igammac": 1e-8,
 }
 
