@@ -75,6 +75,7 @@ def _each(template: str, names: str) -> str:
     return "".join(f"{template.format(name)} " for name in names.split())
 
 
+_RANDOM_PARTS = _each("murand_{}.h", "normal uniform lognormal poisson philox4x32_10")
 # The CPU emulator's headers that stand for several of the SDK's.
 _ALSO_KNOWN_AS = {
     "musa_runtime.h": "vector_types.h vector_functions.h driver_types.h builtin_types.h device_functions.h "
@@ -90,8 +91,7 @@ _ALSO_KNOWN_AS = {
         "histogram merge_sort partition radix_sort reduce run_length_encode scan segmented_radix_sort "
         "segmented_reduce select",
     ),
-    "murand_kernel.h": _each("murand{}.h", "_normal _uniform _lognormal _poisson _philox4x32_10")
-    + "murand.h",
+    "murand_kernel.h": _RANDOM_PARTS + "murand.h",
     "musa_pipeline.h": "musa_pipeline_primitives.h",
     "cooperative_groups.h": _each("cooperative_groups/{}.h", "reduce scan memcpy_async"),
     "emulated/thrust.h": _each("thrust/{}.h", "complex functional pair swap tuple version"),
@@ -168,6 +168,9 @@ def write_musa_names(root: Path) -> set[str]:
     copy_headers("nvidia", root / "include")
     shutil.copyfile(_RUNTIME_HEADER, root / "include" / "emulated" / _RUNTIME_HEADER.name)
     _write_templates(root)
+    for name in _RANDOM_PARTS.split():
+        _put(root / "include" / name, _includes(["murand_kernel.h"]))
+        _put(root / "blank" / name, "")
     return {name for title, family in _FAMILIES.items() for name in _write_family(root, title, family)}
 
 

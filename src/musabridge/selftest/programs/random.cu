@@ -1,5 +1,6 @@
 // cuRAND in kernels.
 #include <curand_kernel.h>
+#include <curand_philox4x32_x.h>
 
 #include "cases.h"
 
