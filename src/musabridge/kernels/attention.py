@@ -57,9 +57,11 @@ class _Attention:
         return repeated.to(self._dtype).contiguous().flatten(0, 2)
 
     def _like(self, result: Tensor, model: Tensor) -> Tensor:
-        """As on CUDA, it keeps its operand's order of heads and positions, so that views of it work alike."""
+        """As on CUDA, it keeps its operand's order of dimensions, which views and compiled code count on."""
         result = result.unflatten(0, (self._batch, model.size(1), -1))
         result = result[:, :, 0] if result.size(2) == 1 else result.sum(2)
+        if result.shape == model.shape and model.stride(3) == 1 and not model.is_contiguous():
+            return torch.empty_like(model).copy_(result)
         if model.stride(1) >= model.stride(2):
             return result.to(model.dtype)
         return model.new_empty(result.transpose(1, 2).shape).transpose(1, 2).copy_(result)

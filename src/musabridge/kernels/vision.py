@@ -25,6 +25,8 @@ _BITS, _MOST_THREADS = 64, 256
     ),
 )
 def _nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    if not len(boxes):
+        return boxes.new_empty(0, dtype=torch.int64)
     count, words = len(boxes), math.ceil(len(boxes) / _BITS)
     order = scores.sort(stable=True, descending=True).indices
     suppresses, removed, kept = (
@@ -40,7 +42,7 @@ def _nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         SUPPRESSION,
         "suppress",
         order.dtype,
-        min(count, 1),
+        1,
         count,
         addresses,
         run=min(max(words, _BITS), _MOST_THREADS),

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from musabridge.core import capabilities
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import musa
@@ -19,7 +21,8 @@ _is_applied = False
 @functools.cache
 def _has_backend() -> bool:
     names = capabilities.current().triton_backends
-    if not (names and importlib.util.find_spec("triton")):
+    # Older releases expect other strides of attention's result than CUDA's own kernels give.
+    if not (names and torch.__version__ >= "2.9" and importlib.util.find_spec("triton")):
         return False
     backends = importlib.import_module("triton.backends").backends
     return any(name in backends and backends[name].driver.is_active() for name in names)

@@ -31,8 +31,11 @@ void set_scale(Op& op, std::optional<double> scale) {
   }
 }
 
-// As on CUDA, a result keeps its operand's order of heads and positions, so that views of it work alike.
+// As on CUDA, a result keeps its operand's order of dimensions, which views and compiled code count on.
 Tensor empty_in_order_of(const Tensor& x, int64_t width, ScalarType type) {
+  if (width == x.size(3)) {
+    if (Tensor like = at::empty_like(x, type); like.stride(3) == 1) return like;
+  }
   if (x.stride(1) >= x.stride(2))
     return at::empty({x.size(0), x.size(1), x.size(2), width}, x.options().dtype(type));
   return at::empty({x.size(0), x.size(2), x.size(1), width}, x.options().dtype(type)).transpose(1, 2);
