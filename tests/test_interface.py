@@ -117,5 +117,8 @@ def test_the_keys_of_selftest_and_doctor():
     report = json.loads(cli("selftest", "--json", "--emulate", EMULATOR, "assumptions/known_card").stdout)
     assert not missing("checks doctor failed musabridge passed platform skipped variables", report)
     assert not missing("detail name outcome", report["checks"][0])
-    doctor = "cache compiler devices no_twin problems provider python sdk torch torch_musa twins workarounds"
+    doctor = """
+        cache compiler devices no_kernels no_twin problems provider python sdk torch torch_musa
+        twins workarounds
+    """
     assert not missing(doctor, report["doctor"])

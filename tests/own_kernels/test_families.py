@@ -1,9 +1,10 @@
 """Compiling the kernels, and doing without them."""
 
 import dataclasses
+import json
 
 import pytest
-from support import EMULATOR, run, selftest
+from support import EMULATOR, cli, run, selftest
 
 from musabridge import MusabridgeError, kernels
 from musabridge.core.sdk import Sdk
@@ -68,7 +69,7 @@ def test_without_them_operators_take_their_next_route():
 
 
 def test_the_selftest_tries_them():
-    assert len(selftest("own_kernels")) == 20
+    assert len(selftest("own_kernels")) == 21
 
 
 @pytest.mark.cards
@@ -76,3 +77,9 @@ def test_the_selftest_tries_them():
 @pytest.mark.parametrize("card", ["S80", "S4000"])
 def test_on_warps_of_128(card):
     assert selftest("own_kernels", MUSABRIDGE_EMULATOR_CARD=card)
+
+
+@pytest.mark.parametrize("are_off", [0, 1])
+def test_doctor_lists_those_that_cannot_be_had(families, are_off):
+    report = json.loads(cli("doctor", "--json", "--emulate", EMULATOR, MUSABRIDGE_NO_KERNELS=are_off).stdout)
+    assert report["no_kernels"] == (sorted(families.FAMILIES) if are_off else [])

@@ -47,8 +47,8 @@ def test_the_sweep_agrees_and_reaches_every_operator_of_the_table(musa):
         for expression in EXPRESSIONS.values():
             operators._evaluate(expression, torch.float32, "musa", is_strided=False)
     reached = {event.name.removeprefix("aten::").rstrip("_") for event in profile.function_events}
-    # The assumptions check those that draw. Only the compilers call the last.
-    rows = [row for row in TABLE if not re.match("draw|dropout", row.category)]
+    # Other parts check those that draw or scale. Only the compilers call the last.
+    rows = [row for row in TABLE if not re.match("draw|dropout|scaled", row.category)]
     wanted = {
         row.operator.partition(".")[0].rstrip("_") for row in rows if row.operator in native_functions()
     }

@@ -30,10 +30,12 @@ _PROBE = """
 import json, torch
 torch.musa.current_device()
 cards = [torch.musa.get_device_properties(index) for index in range(torch.musa.device_count())]
-print(json.dumps([
+devices = [
     {"name": card.name, "capability": f"{card.major}.{card.minor}", "memory_mib": card.total_memory >> 20}
     for card in cards
-]))
+]
+from musabridge.kernels import families, launching
+print(json.dumps([devices, families.unavailable(launching.architectures())]))
 """
 _PROBE_SECONDS = 120
 
@@ -57,7 +59,8 @@ def diagnose(emulate: str | None) -> dict[str, Any]:
     if not built:
         for check in (compiler.find_compiler, compiler.check_python_headers, cache.check_writable):
             attempt(check)
-    devices = attempt(lambda: _devices(provider)) if provider and built else None
+    probed = attempt(lambda: _probe(provider)) if provider and built else None
+    devices, no_kernels = probed or (None, None)
     torch_musa = _version("torch_musa") or ("unknown version" if has_torch_musa() else None)
     return {
         "python": platform.python_version(),
@@ -69,6 +72,7 @@ def diagnose(emulate: str | None) -> dict[str, Any]:
         "provider": provider and str(provider),
         "workarounds": _workarounds(torch_musa) if parts else None,
         "devices": devices,
+        "no_kernels": no_kernels,
         "twins": _twins(),
         "no_twin": twins.without_twin(),
         "problems": problems,
@@ -113,7 +117,8 @@ def _twins() -> list[str]:
     ]
 
 
-def _devices(provider: Provider) -> Any:
+def _probe(provider: Provider) -> Any:
+    """The devices, and the families of our kernels that cannot be had for them."""
     environment = {**os.environ, **children.variables(provider.emulator or AUTO)}
     remedy = "Check the driver (`mthreads-gmi`), CUDA_VISIBLE_DEVICES and MUSA_VISIBLE_DEVICES."
     try:

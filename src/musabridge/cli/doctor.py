@@ -22,7 +22,7 @@ def execute(args: argparse.Namespace) -> int:
         print(json.dumps(report, indent=2))
     else:
         if not report["cache"]["built"]:
-            report["devices"] = "unknown until `musabridge build` has run"
+            report["devices"] = report["no_kernels"] = "unknown until `musabridge build` has run"
         for name, value in report.items():
             if name != "problems":
                 print(f"{name:<11} {_describe(value)}")

@@ -115,6 +115,11 @@ def _can_compile() -> bool:
     return _tools().sdk.mcc.is_file() and bool(compiler.installed_command()) and not is_read_only()
 
 
+def unavailable(architectures: Sequence[str]) -> list[str]:
+    kernels.import_all()
+    return sorted(name for name, family in FAMILIES.items() if not family.is_available(architectures))
+
+
 def build_all(architectures: Sequence[str]) -> list[Path]:
     """Each family that this machine can have, for each architecture by itself."""
     kernels.import_all()

@@ -14,6 +14,8 @@ COMPILE_FLAGS: list[str | Path] = ["-iquote", SOURCES.parent.parent]
 class Kind(enum.IntFlag):
     REAL, INTEGER, COMPLEX, BOOLEAN = 1, 2, 4, 8
     ANY = 15
+    # A kernel gets such operands only if it asks for them.
+    FLOAT8 = 16
 
 
 @dataclass(frozen=True)

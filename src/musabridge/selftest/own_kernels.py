@@ -48,6 +48,14 @@ def _factorized(size: int, x: Tensor) -> Any:
     return a.inverse(), torch.linalg.cholesky(a), torch.linalg.qr(a)
 
 
+def _scaled(x: Tensor) -> Any:
+    a = x.detach().view(15, 16).repeat(16, 2).to(torch.float8_e4m3fn)
+    b, rows = a[:32].mT, x.detach().view(-1, 1).abs()
+    if x.is_cpu:  # Some releases lack the operator there.
+        return a.float(), a.float() @ b.float() * rows * rows[:32].mT
+    return a.float(), torch._scaled_mm(a, b, rows, rows[:32].mT.contiguous(), out_dtype=torch.float32)
+
+
 def _channels_last(x: Tensor) -> Any:
     volumes = x[None].contiguous(memory_format=torch.channels_last_3d)
     images = x.contiguous(memory_format=torch.channels_last)
@@ -81,6 +89,7 @@ _CALLS: dict[str, Callable[[Tensor], Any]] = {
     "musolver": functools.partial(_factorized, 70),
     "mublas": lambda x: x.double() @ x.double().mT,
     "mufft": lambda x: (torch.fft.rfft2(x).abs(), torch.fft.irfft(x)),
+    "float8": _scaled,
     "channels_last": _channels_last,
 }
 

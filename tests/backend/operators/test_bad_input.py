@@ -75,7 +75,10 @@ def calls(row):
         yield op, functools.partial(call, op), good, bad_input.spoiled_arguments(op, good)
 
 
-@pytest.mark.parametrize("row", TABLE, ids=lambda row: row.operator)
+# Some releases have no scaled product for the CPU. own_kernels/test_float8.py has its bad input.
+@pytest.mark.parametrize(
+    "row", [row for row in TABLE if row.operator != "_scaled_mm"], ids=lambda row: row.operator
+)
 def test_bad_input_raises_what_torch_raises(row, monkeypatch):
     if row.operator not in native_functions():
         pytest.skip("this torch lacks the operator")

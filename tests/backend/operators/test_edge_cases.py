@@ -129,6 +129,7 @@ def test_no_operator_is_without_cases():
     names = {*composed(), *(row.operator for row in TABLE)}
     # It needs what its forward saved. OpInfo's gradients check it.
     names.remove("_scaled_dot_product_fused_attention_overrideable_backward")
+    names.remove("_scaled_mm")  # It takes none of these dtypes.
     assert {REACHED_THROUGH.get(name, name) for name in names} <= set(CASES)
 
 

@@ -52,6 +52,9 @@ CATEGORIES = {
     "product_and_sum": Category(
         "MatMul", "multiply(call.dense_result(), $second, $third, self, beta, alpha);"
     ),
+    "scaled_product": Category(
+        "BatchMatMul", "multiply_scaled(call, self, mat2, {scale_a, scale_b, bias}, *out_dtype);"
+    ),
     "reduce": Category(
         "Reduce",
         "reduce_over(call.dense_result(), self, $dims, {$mode$scalars});",

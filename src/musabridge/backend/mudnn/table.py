@@ -120,6 +120,7 @@ TABLE = (
     row("bmm", "product", "", NETWORK),
     row("addmm", "product_and_sum", "", NETWORK),
     row("baddbmm", "product_and_sum", "", NETWORK, "batch1.dtype() == batch2.dtype()"),
+    row("_scaled_mm", "scaled_product", "", ANY, "out_dtype && !scale_result.defined()"),
 
     row("sum.dim_IntList", "reduce", "ADD", NUMBERS),
     row("mean.dim", "reduce", "MEAN", FLOATS),

@@ -78,14 +78,17 @@ bool fit_kernel(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> argume
     for_each_tensor(argument, [&](const at::Tensor& x) {
       const at::ScalarType type = x.scalar_type();
       fit &= x.layout() == at::kStrided && x.dim() <= 8 &&
-             (kMudnnTypes.has(type) || type == at::kComplexFloat || type == at::kComplexDouble);
-      kinds |= x.is_complex()          ? kComplex
-               : x.is_floating_point() ? kReal
-               : type == at::kBool     ? kBoolean
-                                       : kInteger;
+             (kMudnnTypes.has(type) || type == at::kComplexFloat || type == at::kComplexDouble ||
+              kFloat8Types.has(type));
+      kinds |= x.is_complex()           ? kComplex
+               : kFloat8Types.has(type) ? kFloat8
+               : x.is_floating_point()  ? kReal
+               : type == at::kBool      ? kBoolean
+                                        : kInteger;
     });
   }
-  return fit && (kinds & kinds_served<kKernel>(op));
+  const int served = kinds_served<kKernel>(op);
+  return fit && (kinds & served) && !(kinds & ~served & kFloat8);
 }
 
 template <PythonRoute route>

@@ -72,7 +72,7 @@ void send_the_rest_to_router(torch::Library& aten, torch::Library& any);
 // whether an operator has such a route, and registers one function for both under a key that is otherwise
 // unused.
 // It answers with the kinds of operand that the route is for, which `Kind` in ../__init__.py has too.
-enum Kind { kReal = 1, kInteger = 2, kComplex = 4, kBoolean = 8 };
+enum Kind { kReal = 1, kInteger = 2, kComplex = 4, kBoolean = 8, kFloat8 = 16 };
 using PythonLoader = std::function<int(const std::string& name, bool kernel)>;
 void use_python_routes(const std::string& key, PythonLoader load);
 // Tells that function which of the two it is called for.
@@ -124,5 +124,6 @@ struct Dtypes {
 
 constexpr Dtypes kMudnnTypes = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kChar,
                                 at::kShort, at::kInt,    at::kLong, at::kByte,     at::kBool};
+constexpr Dtypes kFloat8Types = {at::kFloat8_e4m3fn, at::kFloat8_e5m2};
 
 }  // namespace musabridge

@@ -1,5 +1,6 @@
 // Copies: on one device, between two, and to and from the host.
 #include <ATen/MemoryOverlap.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include "csrc/runtime/checks.h"
 #include "csrc/runtime/graph.h"
@@ -75,6 +76,12 @@ bool copy_with_mudnn(const Tensor& to, const Tensor& from) {
   }
 }
 
+bool convert_with_kernel(const Tensor& to, const Tensor& from) {
+  const c10::OperatorHandle op = aten_operator("_copy_from");
+  torch::jit::Stack stack = {from, to, true};
+  return kernel_route().serves(op) && kernel_route().run(op, stack, to.device());
+}
+
 void copy_on_device(const Tensor& to, const Tensor& from) {
   if (same_bytes(to, from)) return transfer(to, from, musaMemcpyDeviceToDevice, true);
   if (copy_with_mudnn(to, from)) return;
@@ -86,6 +93,7 @@ void copy_on_device(const Tensor& to, const Tensor& from) {
     fill_with(at::imag(to), 0);
     return copy_on_device(at::real(to), from);
   }
+  if (convert_with_kernel(to, from)) return;
   note_fallback("copy_", [&] { return describe({to, from}); });
   copy_stored(to, from.cpu(), false);
 }

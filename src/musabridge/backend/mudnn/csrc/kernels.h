@@ -85,6 +85,11 @@ void scatter(const Tensor& out, dnn::Scatter::Mode mode, const Tensor& x, int64_
 // matmul.cpp
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& addend = {},
               const Scalar& beta = 0, const Scalar& alpha = 1);
+// Of 8-bit floats. A scale is one number, or one for each row of `a` or column of `b`.
+struct Scaling {
+  Tensor a, b, bias;
+};
+void multiply_scaled(Call& call, const Tensor& a, const Tensor& b, const Scaling& scaling, ScalarType type);
 
 // convolution.cpp
 struct Window {

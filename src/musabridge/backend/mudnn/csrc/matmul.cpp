@@ -3,6 +3,14 @@
 
 #include "mudnn.h"
 
+// Older releases lack this class. The name is then found here, and has no members.
+namespace musa::dnn {
+namespace absent {
+struct MatMulLtParam {};
+}  // namespace absent
+using namespace absent;
+}  // namespace musa::dnn
+
 namespace musabridge {
 namespace {
 
@@ -41,7 +49,42 @@ void run_with_bias(const Tensor& out, Matrix a, Matrix b, double alpha, const Te
                           Operand(bias.contiguous()), scratch()));
 }
 
+template <class Parameters, class MatMul = dnn::BatchMatMul, class Type = dnn::Tensor::Type>
+void run_scaled(const Tensor& out, const Tensor& left, const Tensor& right, const Scaling& scaling) {
+  if constexpr (requires { &Parameters::SetAmaxD, Type::FP8_E4M3; }) {
+    Matrix a(left), b(right);
+    Operand result(out), scale_a(scaling.a.contiguous()), scale_b(scaling.b.contiguous()), none{Tensor()},
+        bias(dense(scaling.bias, out.scalar_type())), no_amax(at::empty({0}, scaling.a.options()));
+    MatMul op;
+    MUDNN(op.SetComputeMode(compute_mode(left.scalar_type())));
+    MUDNN(op.SetTranspose(a.transposed, b.transposed));
+    Parameters parameters;
+    MUDNN(parameters.SetScale(scale_a, scale_b, none, none));
+    MUDNN(parameters.SetAmaxD(no_amax));
+    MUDNN(op.RunLt(handle(), result, a.stored, b.stored, result, bias, parameters, scratch()));
+  } else {
+    require(false);
+  }
+}
+
+bool is_scale(const Tensor& scale, IntArrayRef sizes) {
+  return scale.is_privateuseone() && scale.scalar_type() == at::kFloat &&
+         (scale.sizes() == sizes || (scale.numel() == 1 && scale.dim() <= 2));
+}
+
 }  // namespace
+
+void multiply_scaled(Call& call, const Tensor& a, const Tensor& b, const Scaling& scaling, ScalarType type) {
+  const musaDeviceProp& card = device_properties();
+  require(card.major * 10 + card.minor >= 31 && Dtypes{at::kHalf, at::kBFloat16, at::kFloat}.has(type));
+  for (const Tensor& x : {a, b}) require(kFloat8Types.has(x.scalar_type()) && x.dim() == 2 && x.numel() > 0);
+  require(a.size(1) == b.size(0) && is_scale(scaling.a, {a.size(0), 1}) &&
+          is_scale(scaling.b, {1, b.size(1)}));
+  const Tensor& bias = scaling.bias;
+  require(!bias.defined() || (bias.scalar_type() == type && bias.sizes() == IntArrayRef{b.size(1)}));
+  call.place(0, {a.size(0), b.size(1)}, {}, a.options().dtype(type));
+  run_scaled<dnn::MatMulLtParam>(call.dense_result(), a, b, scaling);
+}
 
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& addend, const Scalar& beta,
               const Scalar& alpha) {

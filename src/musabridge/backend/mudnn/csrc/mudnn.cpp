@@ -3,8 +3,11 @@
 namespace musabridge {
 namespace {
 
-dnn::Tensor::Type mudnn_type(ScalarType type) {
-  using Type = dnn::Tensor::Type;
+template <class Type = dnn::Tensor::Type>
+Type mudnn_type(ScalarType type) {
+  if constexpr (requires { Type::FP8_E4M3; }) {
+    if (kFloat8Types.has(type)) return type == at::kFloat8_e5m2 ? Type::FP8_E5M2 : Type::FP8_E4M3;
+  }
   // clang-format off
   switch (type) {
     case at::kFloat: return Type::FLOAT;

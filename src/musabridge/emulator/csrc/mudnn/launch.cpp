@@ -16,8 +16,9 @@ namespace {
 constexpr int64_t kMaxRank = 8;
 
 // In the order of Tensor::Type.
-constexpr at::ScalarType kScalarTypes[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kChar,
-                                           at::kShort, at::kInt,    at::kLong, at::kByte,     at::kBool};
+constexpr at::ScalarType kScalarTypes[] = {at::kFloat, at::kDouble, at::kHalf,          at::kBFloat16,
+                                           at::kChar,  at::kShort,  at::kInt,           at::kLong,
+                                           at::kByte,  at::kBool,   at::kFloat8_e4m3fn, at::kFloat8_e5m2};
 
 int current_device() {
   int device;

@@ -40,6 +40,32 @@ Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_
   });
 }
 
+Status MatMulLtParam::SetScale(const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& d) {
+  a_ = a, b_ = b, c_ = c, d_ = d;
+  return Status::SUCCESS;
+}
+
+Status BatchMatMul::RunLt(Handle& handle, Out d_out, In a_in, In b_in, In, In bias_in,
+                          const MatMulLtParam& scales, Scratch scratch) const {
+  return run(handle, &scratch, [&](const Launch& launch) {
+    const at::Tensor a = transpose_a_ ? launch.dense(a_in).mT() : launch.dense(a_in),
+                     b = transpose_b_ ? launch.dense(b_in).mT() : launch.dense(b_in), d = launch.dense(d_out),
+                     scale_a = launch.dense(scales.a_), scale_b = launch.dense(scales.b_),
+                     bias = launch.dense(bias_in, true);
+    supported(c10::isFloat8Type(a.scalar_type()) && c10::isFloat8Type(b.scalar_type()) &&
+              d.element_size() > 1);
+    for (const Tensor& unused : {scales.c_, scales.d_, scales.amax_})
+      supported(!launch.dense(unused, true).defined());
+    valid(a.dim() == 2 && b.dim() == 2 && a.size(1) == b.size(0) &&
+          d.sizes() == at::IntArrayRef{a.size(0), b.size(1)});
+    return [=] {
+      at::Tensor product =
+          a.to(at::kFloat).mm(b.to(at::kFloat)).mul_(scale_a.view({-1, 1})).mul_(scale_b.view({1, -1}));
+      d.copy_(bias.defined() ? product.add_(bias) : product);
+    };
+  });
+}
+
 struct ConvolutionPlan {
   enum Result { kOutput, kInput, kWeight };
 

@@ -81,7 +81,20 @@ class Handle {
 
 class Tensor {
  public:
-  enum class Type { FLOAT, DOUBLE, HALF, BFLOAT16, INT8, INT16, INT32, INT64, UINT8, BOOL };
+  enum class Type {
+    FLOAT,
+    DOUBLE,
+    HALF,
+    BFLOAT16,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    BOOL,
+    FP8_E4M3,
+    FP8_E5M2
+  };
   enum class Format { NCW, NCHW, NHWC, NCDHW, NDHWC, DHWCN };
   MUDNN_SETTING(SetAddr, const void*, address_, nullptr)
   MUDNN_SETTING(SetType, Type, type_, Type::FLOAT)
@@ -349,9 +362,25 @@ class MatMul : public Operator {
   bool transpose_a_ = false, transpose_b_ = false;
 };
 
+#ifndef MUDNN_EMULATOR_OLDER
+// This and RunLt are from ScaledMatmulOut, in torch_musa's aten/ops/Matmul.cpp.
+class MatMulLtParam {
+ public:
+  Status SetScale(const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& d);
+  MUDNN_SETTING(SetAmaxD, Tensor, amax_, Tensor())
+
+ private:
+  friend class BatchMatMul;
+  Tensor a_, b_, c_, d_;
+};
+#endif
+
 class BatchMatMul : public MatMul {
  public:
   BatchMatMul() { rank_ = 3; }
+#ifndef MUDNN_EMULATOR_OLDER
+  Status RunLt(Handle&, Out d, In a, In b, In c, In bias, const MatMulLtParam&, Scratch) const;
+#endif
 };
 
 class TrailingNorm : public Operator {
