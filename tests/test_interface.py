@@ -109,7 +109,7 @@ def test_the_keys_of_ops(capsys):
     operators = {each["name"]: each for each in json.loads(capsys.readouterr().out)["operators"]}
     assert not missing("class dtypes name route", operators["add.Tensor"])
     assert {each["route"] for each in operators.values()} == {
-        *"composed fallback missing mudnn runtime".split()
+        *"composed fallback kernel missing mudnn runtime".split()
     }
 
 

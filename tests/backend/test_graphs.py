@@ -88,7 +88,7 @@ def test_a_graph_keeps_to_the_generator_state_that_it_captured():
         (lambda x: x.sum().item(), "host would have to wait"),
         (lambda x: x + torch.ones(2).cuda(), "host would have to wait"),
         (lambda x: x.nonzero(), "host would have to wait"),
-        (lambda x: torch.special.bessel_j0(x), r"bessel_j0.*runs on the host"),
+        (lambda x: torch.linalg.eigvalsh(x.diag()), r"eigh.*runs on the host"),
         (lambda x: torch.cuda.synchronize(), "stream is capturing"),
         (lambda x: torch.cuda.current_stream().synchronize(), "stream is capturing"),
     ],

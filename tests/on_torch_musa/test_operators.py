@@ -241,6 +241,6 @@ def test_the_listed_routes():
     listed = {entry["name"]: entry["routes"] for entry in routes()}
     assert listed["mm"] == listed["lgamma"] == ["torch_musa"]
     assert listed["clamp"] == ["torch_musa", "composed", "fallback"]
-    assert listed["_fused_adamw_"] == ["composed", "fallback"]
+    assert listed["_fused_adamw_"] == ["kernel", "composed", "fallback"]
     assert listed["histogram.bin_ct"] == listed["_linalg_svd"] == ["fallback"]
     assert listed["cudnn_grid_sampler"] == ["missing"]

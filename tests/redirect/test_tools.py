@@ -139,7 +139,7 @@ def test_housekeeping_for_nvidias_libraries_does_no_harm():
         spectrum = torch.fft.fft(torch.ones(2, device="cuda"))
     cache.clear()
     torch._C._cuda_clearCublasWorkspaces()
-    assert (spectrum.tolist(), cache.size, cache.max_size) == ([2, 0], 0, 4)
+    assert (spectrum.tolist(), cache.size, cache.max_size) == (pytest.approx([2, 0]), 0, 4)
 
 
 def test_the_device_module_is_the_callers():

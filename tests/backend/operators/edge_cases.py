@@ -296,8 +296,8 @@ REDUCTIONS = {
     **each("median nanmedian", (ROWS[:5],), (ROWS[2:5],), (X[:1],), (FLAGS,)),
     **each("median.dim nanmedian.dim", (ROWS[:5], 1), (ROWS, 2), (EMPTY, 0)),
     **each("mode", (ROWS[[0, 2, 3, 4]], 1), (ROWS, 2), (EMPTY, 0)),
-    **each("_unique", (ROWS[[0, 2, 3]], True, True), (EMPTY,)),
-    **each("_unique2 unique_consecutive", (ROWS[[0, 2, 3]], True, True), (X[:3],), (FLAGS,)),
+    **each("_unique", (ROWS[[0, 2, 3]], True, True), (EMPTY, True, True)),
+    **each("_unique2 unique_consecutive", (ROWS[[0, 2, 3]], True, True), (X[:3],), (FLAGS, True, True)),
     **each("unique_dim", (ROWS[[0, 2, 3, 0]], 0, True, True, True), (ROWS, 2)),
     **each("bincount", (ROW_INDEX,), (ROW_INDEX, X[:3].float(), 9), (CLASSES,), (X,)),
     **each("searchsorted.Scalar", *((SORTED, value) for value in (0, 0.5, inf, nan))),
@@ -521,7 +521,7 @@ DRAWS = {
     **each("bernoulli.out", *into("out", ((MASK.double(),),))),
     **each("cauchy_", (ROWS, inf, 1.0), (ROWS, 0.0, 0.0), (INTEGERS,)),
     **each("log_normal_", (ROWS, inf, 1.0), (ROWS, 0.0, 0.0), (INTEGERS,)),
-    **each("geometric_", (ROWS, 1 - 1e-12), (ROWS, 0.0), (ROWS, 1.0)),
+    **each("geometric_", (ROWS, 1 - 1e-7), (ROWS, 0.0), (ROWS, 1.0)),
     **each("exponential_", (ROWS, inf), (ROWS, 0.0), (ROWS, -1.0), (ROWS, nan), (INTEGERS,)),
     **each(
         "randperm.generator_out", *((count, {"generator": None, "out": INTEGERS[:0]}) for count in (1, 0, -1))

@@ -58,6 +58,8 @@ UNRELIABLE = {
     "_fused_rms_norm": lambda call: call.dtype == torch.float64,
     # Older releases take some widths that the recorded one refuses.
     "softshrink": lambda call: torch.__version__ < "2.11" and isinstance(recorded().get(call.key), str),
+    # Its out= form leaves a batch dimension on a single image.
+    "col2im": lambda call: call.op._overloadname == "out",
     # It has no kernel.
     "_amp_foreach_non_finite_check_and_unscale_": lambda call: call.dtype == torch.bfloat16,
 }

@@ -49,9 +49,9 @@ def _serve_median(name: str, skips_nan: bool) -> None:
             middle if skips_nan else torch.where(numbers < lines[0].size(-1), numbers, middle),
         )
 
-    @composes(name, accepts=lambda x: x.numel() and not is_boolean(x))
+    @composes(name, accepts=lambda x: x.numel())
     def whole(x: Tensor) -> Tensor:
-        return along(x.reshape(-1), 0)[0]
+        return along((x.byte() if is_boolean(x) else x).reshape(-1), 0)[0].to(x.dtype)
 
 
 _serve_median("median", False)
