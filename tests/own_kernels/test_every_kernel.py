@@ -60,12 +60,10 @@ SUMS = {
 @pytest.mark.usefixtures("no_fallback")
 @pytest.mark.parametrize("name", SUMS)
 def test_deterministic_mode_orders_sums(name, monkeypatch):
-    from musabridge.kernels import launching
+    from musabridge.backend import _C
 
-    runs, original = [], launching._function
-    monkeypatch.setattr(
-        launching, "_function", lambda *key: lambda *given: runs.append(given[2]) or original(*key)(*given)
-    )
+    runs, original = [], _C.launch
+    monkeypatch.setattr(_C, "launch", lambda *given: runs.append(given[3]) or original(*given))
     torch.manual_seed(1)
     unordered = _added_thrice(SUMS[name], 2, 3, 4, 4)[0]
     assert set(runs) == {1}

@@ -2,9 +2,7 @@
 
 import ctypes
 import functools
-import struct
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,19 +22,9 @@ DTYPES = (
     *(torch.complex64, torch.complex128),
 )
 MAX_RANK = 8
-BAD_INDEX = "an index is out of range for a dimension of size"
 # Stands among the fields for the place where a kernel reports a bad index.
-CHECK = object()
-
-
-class Words(tuple[int, ...]):
-    """Fields that are ready to travel."""
-
-
+CHECK = ...
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-_ONES, _ZEROS = ([(filler,) * (MAX_RANK - rank) for rank in range(MAX_RANK + 1)] for filler in (1, 0))
-_ABSENT = 0, 0, 0, *_ONES[0], *_ZEROS[0]
-_PACK, _UNPACK = struct.Struct("d").pack, struct.Struct("q").unpack
 
 
 @functools.cache
@@ -51,60 +39,25 @@ def is_available(family: Family) -> bool:
     return bool(architectures()) and family.is_available(architectures())
 
 
-def viewed(x: Tensor, shape: Sequence[int], strides: Sequence[int]) -> Words:
-    """Like `as_strided`, but only for a kernel, and several times quicker."""
-    if x.is_conj() or x.is_neg():
-        raise RuntimeError(
-            "A kernel cannot read a lazily conjugated or negated tensor. Call resolve_conj() first."
-        )
-    rank = len(shape)
-    return Words((x.data_ptr(), _CODES[x.dtype], rank, *shape, *_ONES[rank], *strides, *_ZEROS[rank]))
+def viewed(x: Tensor, shape: Sequence[int], strides: Sequence[int]) -> slice:
+    """Like `as_strided`, but only for a kernel. A slice is the quickest triple that is no other field."""
+    return slice(x, shape, strides)
 
 
 def launch(family: Family, name: str, dtype: torch.dtype, count: int, *fields: Any, run: int = 1) -> None:
-    """On the current stream. A field is a tensor or None, a number, CHECK, or a sequence of fields."""
+    """On the current stream. A field is a tensor or None, a number, CHECK, or a list or tuple of fields."""
     if count == 0:
         return
-    words: list[int] = []
-    checks: list[int] = []
-    _write(fields, words, checks)
     router = CALLER.get()
     assert router.stream
-    start = functools.partial(_function(family, name), _CODES[dtype], count, run, router.stream())
-
-    def queue(*check: int) -> None:
-        for place in checks:
-            words[place : place + 2] = check
-        if error := start(array("q", words).tobytes(), 8 * len(words)):
-            raise RuntimeError(f"MUSA error: {error.decode()}, in musabridge's kernel {family.name}.{name}")
-
-    if checks:
-        router.compiled.run_check(BAD_INDEX, queue)
-    else:
-        queue()
-
-
-def _write(fields: Sequence[Any], words: list[int], checks: list[int]) -> None:
-    for field in fields:
-        if isinstance(field, int):
-            words.append(field)
-        elif isinstance(field, Words):
-            words += field
-        elif isinstance(field, Tensor):
-            words += viewed(field, field.shape, field.stride())
-        elif field is None:
-            words += _ABSENT
-        elif isinstance(field, float):
-            words += _UNPACK(_PACK(field))
-        elif field is CHECK:
-            checks.append(len(words))
-            words += 0, 0
-        else:
-            _write(field, words, checks)
+    if error := router.compiled.launch(
+        _function(family, name), _CODES[dtype], count, run, router.stream(), fields
+    ):
+        raise RuntimeError(f"MUSA error: {error}, in musabridge's kernel {family.name}.{name}")
 
 
 @functools.cache
-def _function(family: Family, name: str) -> Callable[..., bytes | None]:
+def _function(family: Family, name: str) -> int:
     path = family.build(architectures()) / LIBRARY
     try:
         function = getattr(ctypes.CDLL(str(path)), f"musabridge_{name}")
@@ -113,9 +66,7 @@ def _function(family: Family, name: str) -> Callable[..., bytes | None]:
             f"The {family.name} kernels do not load: {error}",
             f"Check the SDK with `musabridge doctor`, or delete {path.parent} to rebuild them.",
         ) from None
-    function.argtypes = *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
-    function.restype = ctypes.c_char_p
-    return function  # type: ignore[no-any-return]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def offered(shape: Sequence[int], dtype: torch.dtype, is_elementwise: bool = False) -> Tensor | None:

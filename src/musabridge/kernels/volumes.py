@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from musabridge.kernels.launching import Words, viewed
+from musabridge.kernels.launching import viewed
 
 
-def as_volumes(x: Tensor, sides: int) -> Words:
+def as_volumes(x: Tensor, sides: int) -> slice:
     """The last `sides` dimensions are spatial, and the batch's may be absent."""
 
     def arranged(values: Sequence[int], filler: int) -> tuple[int, ...]:

@@ -44,7 +44,7 @@ class Targets:
 
     def fit(self, results: Any) -> bool:
         """Each operator has its own rule for any other target, which the host's kernel knows."""
-        return all(
+        return results is self._tensors[0] or all(
             (result.dtype == target.dtype or (self._converts and torch.can_cast(result.dtype, target.dtype)))
             and (target.shape == result.shape or (self._resizable and target.numel() == 0))
             and not is_expanded(target)
@@ -52,9 +52,11 @@ class Targets:
         )
 
     def write(self, results: Any) -> Any:
+        if results is self._tensors[0]:
+            return results
         for target, result in self._paired(results):
             if result is not target:
-                target.resize_(result.shape).copy_(result)
+                (target if target.shape == result.shape else target.resize_(result.shape)).copy_(result)
         return self._tensors[0] if len(self._tensors) == 1 else tuple(self._tensors)
 
     def _paired(self, results: Any) -> list[tuple[Tensor, Tensor]]:

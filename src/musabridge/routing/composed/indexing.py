@@ -54,6 +54,8 @@ def without_masks(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
 
 def broadcast_shape(indices: Iterable[Tensor]) -> list[int]:
     shapes = [index.shape for index in indices]
+    if len(shapes) == 1:
+        return list(shapes[0])
     sizes = [set(each) - {1} for each in zip_longest(*map(reversed, shapes), fillvalue=1)]
     if any(len(each) > 1 for each in sizes):
         listed = ", ".join(str(list(shape)) for shape in shapes)

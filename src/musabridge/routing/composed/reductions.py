@@ -170,7 +170,8 @@ def _sort_booleans(x: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
 def _isin(
     elements: Tensor, candidates: Tensor, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
-    return (elements[..., None] == candidates.reshape(-1)).any(-1) != invert
+    found = (elements.unsqueeze(-1) == candidates.reshape(-1)).any(-1)
+    return ~found if invert else found
 
 
 @composes(

@@ -53,7 +53,7 @@ def check_values(condition: torch.Tensor, message: str) -> None:
 
 def is_expanded(x: torch.Tensor) -> bool:
     """Whether several of its elements share one place in memory."""
-    return x.numel() > 0 and any(
+    return not x.is_contiguous() and any(
         size > 1 and stride == 0 for size, stride in zip(x.shape, x.stride(), strict=True)
     )
 

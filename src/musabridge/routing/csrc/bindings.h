@@ -4,7 +4,7 @@
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
-#include "router.h"
+#include "launching.h"
 
 namespace musabridge {
 
@@ -15,15 +15,12 @@ inline void bind_router(pybind11::module_& module) {
   module.def("wants_kernel", wants_kernel);
   module.def("decline", decline);
   module.def("fail_if_any", fail_if_any, "bad"_a, "message"_a, "size"_a = 0, WithoutGil());
-  module.def(
-      "run_check",
-      [](std::string_view message, const std::function<void(intptr_t, int64_t)>& queue) {
-        run_check({c10::kPrivateUse1, checked_device(-1)}, message, 0,
-                  [&](const at::Tensor& flag, int64_t code) {
-                    queue(reinterpret_cast<intptr_t>(flag.data_ptr()), code);
-                  });
-      },
-      WithoutGil());
+  module.def("launch", [](intptr_t function, int64_t type, int64_t count, int64_t run, intptr_t stream,
+                          pybind11::handle fields) {
+    KernelFields packed(fields);
+    const pybind11::gil_scoped_release without_gil;
+    return packed.start(function, type, count, run, stream);
+  });
   module.def("has_own_routes", has_own_routes);
   module.def("route_names", route_names);
   module.def("forbid_fallbacks", forbid_fallbacks);
