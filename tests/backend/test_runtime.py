@@ -171,3 +171,12 @@ def test_the_backend_loads_without_functions_that_some_sdks_lack():
         musaGraphDebugDotPrint musaLaunchHostFunc
     """
     assert "musaGraphInstantiate" in needed and not set(doubtful.split()) & set(needed)
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("step", [1, 3, -1, -4, 2**61])
+@pytest.mark.parametrize("start", [0, 1, 3, -7, 2**59])
+def test_ranges_of_integers(start, step):
+    for length in 0, 1, 2, 3, 4, 5, 12, 13:
+        bounds = start, start + (length if step > 0 else -length), step
+        assert torch.arange(*bounds, device="cuda").tolist() == list(range(*bounds))

@@ -34,6 +34,6 @@ def related(function: NativeFunction) -> list[NativeFunction]:
 
 def kernel_forms(function: NativeFunction) -> list[NativeFunction]:
     """The forms that a row's kernel serves. torch derives the others from these."""
-    if function.func.name.name.inplace:
+    if function.func.name.name.inplace or function.func.is_out_fn():
         return [function]
     return [form for form in related(function) if "generated" not in form.tags]

@@ -82,6 +82,9 @@ _BY_CATEGORY = {
 _BY_ROW = {
     "bmm": dict.fromkeys(("self", "mat2"), floats(2, 3, 3)),
     "baddbmm": dict.fromkeys(("self", "batch1", "batch2"), floats(2, 3, 3)),
+    "bitwise_not": {"self": _MASK},
+    **{f"bitwise_{name}.Tensor": {"self": _MASK, "other": _MASK} for name in ("and", "or", "xor")},
+    "arange.start_out": {"end": 5, "step": 2, "out": indices(0)},
     "random_.to": {"to": 5},
     "random_.from": {"from": 1, "to": 5},
 }
@@ -119,7 +122,7 @@ def good_arguments(row, op):
     for argument in op._schema.arguments:
         name, kind = argument.name, _type(argument)
         named = {**_BY_NAME, **_BY_CATEGORY.get(row.category, {}), **_BY_ROW.get(row.operator, {})}
-        if argument.is_out:
+        if argument.is_out and name not in named:
             continue
         if name in named and _fits(named[name], kind):
             arguments[name] = [1] if (name, kind) == ("dim", "List[int]") else named[name]

@@ -68,7 +68,11 @@ def calls(row):
     forms = [overload(str(form.func.name)) for form in kernel_forms(native_functions()[row.operator])]
     for op in [bad_input.FRONTS[row.operator]] if row.operator in bad_input.FRONTS else forms:
         good = bad_input.good_arguments(row, op)
-        if outs := [argument.name for argument in op._schema.arguments if argument.is_out]:
+        if outs := [
+            argument.name
+            for argument in op._schema.arguments
+            if argument.is_out and argument.name not in good
+        ]:
             plain = tree_map(lambda each: each.make("cpu") if isinstance(each, Blank) else each, good)
             results = tree_leaves(overload(row.operator)(**plain))
             good |= {name: Blank(tuple(x.shape), x.dtype) for name, x in zip(outs, results, strict=True)}

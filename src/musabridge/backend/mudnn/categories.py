@@ -76,6 +76,7 @@ CATEGORIES = {
         "Softmax", "softmax_backward(call.dense_result(), $mode, grad_output, output, dim);"
     ),
     "accumulate": Category("Cum", "cumulate(call.dense_result(), $mode, self, dim);", _RESULT),
+    "range": Category("Cum", "count_up(call, start, end, step);"),
     "sort": Category(
         "Sort", "sort_along(call.dense_result(0), call.dense_result(1), self, dim, descending);"
     ),

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 NETWORK = ("Half", "BFloat16", "Float")
 FLOATS = (*NETWORK, "Double")
 NUMBERS = (*FLOATS, "Byte", "Char", "Short", "Int", "Long")
-MUDNN = (*NUMBERS, "Bool")
+BOOLEANS = ("Bool",)
+MUDNN = (*NUMBERS, *BOOLEANS)
 ANY = ()
 
 
@@ -82,6 +83,7 @@ TABLE = (
     row("isnan", "predicate", "IS_NAN", FLOATS),
     row("isinf", "predicate", "IS_INF", FLOATS),
     row("logical_not", "predicate", "EQ", MUDNN, scalars="0"),
+    row("bitwise_not", "unary", "EQ", BOOLEANS, scalars="0"),
     row("clamp", "clip", "CLIP", NUMBERS, bounds="min, max"),
     row("clamp_min", "clip", "CLIP", NUMBERS, bounds="min, {}"),
     row("clamp_max", "clip", "CLIP", NUMBERS, bounds="{}, max"),
@@ -100,6 +102,8 @@ TABLE = (
     *(row(f"{name}.{kind}", "comparison", name.upper(), MUDNN)
       for name in ("eq", "ne", "lt", "le", "gt", "ge") for kind in ("Tensor", "Scalar")),
     *(row(name, "comparison", name.upper(), MUDNN) for name in ("logical_and", "logical_or", "logical_xor")),
+    *(row(f"bitwise_{name}.Tensor", "binary", f"LOGICAL_{name.upper()}", BOOLEANS)
+      for name in ("and", "or", "xor")),
     # The schemas name the saved tensor that each mode expects: the output for two, the input for the rest.
     row("sigmoid_backward", "binary", "SIGMOID_BW", FLOATS),
     row("tanh_backward", "binary", "TANH_BW", FLOATS),
@@ -147,6 +151,7 @@ TABLE = (
         _GRADIENT_OF.format("output")),
     row("cumsum", "accumulate", "ADD", NUMBERS),
     row("cumprod", "accumulate", "MUL", NUMBERS),
+    row("arange.start_out", "range", "", ANY),
     row("sort.stable", "sort", "", NUMBERS),
     row("topk", "top_k", "", (*FLOATS, "Int")),
 
@@ -189,6 +194,7 @@ TABLE = (
 
     row("uniform_", "draw", "", FLOATS, draw="uniform", parameters="from, to"),
     row("normal_", "draw", "", FLOATS, draw="normal", parameters="mean, std"),
+    row("bernoulli_.float", "draw", "", MUDNN, draw="bernoulli", parameters="p"),
     row("random_", "draw", "", MUDNN, draw="integers", parameters="0, {}"),
     row("random_.to", "draw", "", MUDNN, draw="integers", parameters="0, to"),
     row("random_.from", "draw", "", MUDNN, draw="integers", parameters="from, to"),

@@ -52,27 +52,24 @@ def _on_booleans(logical: Callable[[Tensor, Tensor], Tensor], *names: str) -> No
 
 
 _on_booleans(torch.logical_and, "mul.Tensor", "minimum")
-_on_booleans(torch.logical_or, "add.Tensor", "maximum", "bitwise_or.Tensor")
-_on_booleans(torch.logical_xor, "bitwise_xor.Tensor")
+_on_booleans(torch.logical_or, "add.Tensor", "maximum")
 
 
 @composes(
     "bitwise_and.Tensor",
     accepts=lambda a, b: (
-        (_are_booleans(a) or _are_booleans(b)) and not torch.result_type(a, b).is_floating_point
+        _are_booleans(a) != _are_booleans(b) and not torch.result_type(a, b).is_floating_point
     ),
 )
 def _bitwise_and(a: Tensor, b: Tensor | Number) -> Tensor:
-    if _are_booleans(a, b):
-        return torch.logical_and(torch.as_tensor(a), torch.as_tensor(b))
     # A boolean keeps at most the lowest bit. Text generation tracks unfinished rows this way.
     number, flag = (b, a) if _are_booleans(a) else (a, b)
     return torch.as_tensor(number % 2 * flag)
 
 
-@composes("bitwise_not", accepts=lambda x: not is_float(x))
+@composes("bitwise_not", accepts=lambda x: is_integer(x))
 def _bitwise_not(x: Tensor) -> Tensor:
-    return x.logical_not() if x.dtype == torch.bool else -1 - x
+    return -1 - x
 
 
 @composes("floor", "ceil", "round", accepts=is_integer)

@@ -15,14 +15,9 @@ def _uniform(like: Tensor, generator: Generator | None) -> Tensor:
     )
 
 
-@composes(
-    "bernoulli_.float",
-    "bernoulli_.Tensor",
-    accepts=lambda p: is_float(p) if isinstance(p, Tensor) else 0 <= p <= 1,
-)
-def _bernoulli(x: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
-    if isinstance(p, Tensor):
-        assert_on_device((p >= 0) & (p <= 1), "all probabilities should be between 0 and 1")
+@composes("bernoulli_.Tensor", accepts=lambda p: is_float(p))
+def _bernoulli(x: Tensor, p: Tensor, *, generator: Generator | None = None) -> Tensor:
+    assert_on_device((p >= 0) & (p <= 1), "all probabilities should be between 0 and 1")
     return x.copy_(_uniform(x, generator) < p)
 
 

@@ -1,6 +1,9 @@
 // Operators on a tensor's memory and shape, not its values.
 #include <ATen/ATen.h>
 #include <ATen/native/ResizeCommon.h>
+#include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/view_native.h>
 #include <c10/util/ScopeExit.h>
 
 #include "../runtime/allocator.h"
@@ -14,11 +17,8 @@ using enum c10::DispatchKey;
 constexpr c10::DispatchKeySet kDenseKeys(PrivateUse1);
 
 // These never touch the data, so the CPU's kernels serve as they are.
-constexpr const char* kDenseViews[] = {"as_strided",         "view",
-                                       "_reshape_alias",     "unfold",
-                                       "view_as_real",       "view_as_complex",
-                                       "is_set_to",          "set_.source_Tensor",
-                                       "set_.source_Storage"};
+constexpr const char* kDenseViews[] = {"unfold",    "view_as_real",       "view_as_complex",
+                                       "is_set_to", "set_.source_Tensor", "set_.source_Storage"};
 
 void run_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(CPU, *stack);
@@ -141,6 +141,10 @@ void register_memory_operators() {
   register_boxed<item>(dense, {"_local_scalar_dense"});
   register_boxed<zeros>(dense, {"_efficientzerotensor"});
   register_boxed<run_cpu_kernel>(dense, kDenseViews);
+  // The same, for the three that are called so often that boxing would show.
+  dense.impl("as_strided", &at::native::as_strided_tensorimpl);
+  dense.impl("view", &at::native::view);
+  dense.impl("_reshape_alias", &at::native::_reshape_alias);
   for (c10::DispatchKey key : {PrivateUse1, AutogradPrivateUse1}) {
     library("aten", key).impl("_has_compatible_shallow_copy_type", &can_swap_data);
   }

@@ -61,8 +61,11 @@ bool suits_kernel(const Tensor& q, const Tensor& k) {
 struct Tile {
   int64_t item, end_item, row, end_row, end_key;
 
-  Tensor queries(const Tensor& x) const { return x.slice(0, item, end_item).slice(2, row, end_row); }
-  Tensor keys(const Tensor& x) const { return x.slice(0, item, end_item).slice(2, 0, end_key); }
+  static Tensor part(const Tensor& x, int64_t dim, int64_t begin, int64_t end) {
+    return begin == 0 && end >= x.size(dim) ? x : x.slice(dim, begin, end);
+  }
+  Tensor queries(const Tensor& x) const { return part(part(x, 0, item, end_item), 2, row, end_row); }
+  Tensor keys(const Tensor& x) const { return part(part(x, 0, item, end_item), 2, 0, end_key); }
   Tensor scores_for(const Tensor& y) const {
     return at::empty({y.size(0), y.size(1), y.size(2), end_key}, y.options());
   }
@@ -105,6 +108,7 @@ class Attention {
                           scratch()));
       });
     });
+    if (!flash_) logsumexp.zero_();
     if (dead_rows_.defined()) out.masked_fill_(dead_rows_, 0);
   }
 
@@ -228,7 +232,7 @@ void attend(Call& call, const AttentionInputs& inputs) {
   const Tensor& q = inputs.query;
   require(suits_flash(inputs) || !suits_kernel(q, inputs.key));
   const Tensor out = empty_in_order_of(q, inputs.value.size(3), q.scalar_type()),
-               logsumexp = at::zeros(q.sizes().slice(0, 3), q.options().dtype(at::kFloat));
+               logsumexp = at::empty(q.sizes().slice(0, 3), q.options().dtype(at::kFloat));
   in_accepted_form(inputs, [&](Attention&& attention) { attention.forward(out, logsumexp); });
   const auto unused = [&] { return at::empty({}, q.options().dtype(at::kLong)); };
   call.give(

@@ -16,7 +16,7 @@ class Convolution {
  public:
   // Its results are channels-last if `x` or the weight is, as cuDNN's are.
   Convolution(const Window& window, const Tensor& x, const Tensor& weight, int64_t y_elements)
-      : type_(x.scalar_type()), format_(weight.suggest_memory_format()) {
+      : window_(window), type_(x.scalar_type()), format_(weight.suggest_memory_format()) {
     if (format_ == at::MemoryFormat::Contiguous) format_ = x.suggest_memory_format();
     std::vector<int> pad(window.padding.begin(), window.padding.end()),
         stride(window.stride.begin(), window.stride.end()),
@@ -24,8 +24,6 @@ class Convolution {
     MUDNN(op_.SetComputeMode(compute_mode(type_, y_elements * (weight.numel() / weight.size(0)))));
     MUDNN(op_.SetGroups(static_cast<int>(window.groups)));
     MUDNN(op_.SetNdInfo(static_cast<int>(x.dim() - 2), pad.data(), stride.data(), dilation.data()));
-    settings_ = c10::str(window.padding, window.stride, window.dilation, window.groups, type_, format_,
-                         int{current_device()});
   }
 
   Tensor operand(const Tensor& x) const { return in_format(x, format_, type_); }
@@ -76,11 +74,15 @@ class Convolution {
   template <class Algorithm, class Recommend, class Attempt>
   Tensor run(IntArrayRef sizes, const Tensor& first, IntArrayRef second_sizes, dnn::Tensor& b,
              Recommend recommend, Attempt attempt) {
-    thread_local std::unordered_map<std::string, Algorithm> after_refusal;
+    thread_local std::map<std::vector<int64_t>, Algorithm> after_refusal;
     const Tensor result = at::empty(sizes, first.options().memory_format(format_));
     Images out_images(result, format_), first_images(first, format_);
     dnn::Tensor &out = out_images, &a = first_images;
-    const std::string key = c10::str(settings_, sizes, first.sizes(), second_sizes);
+    std::vector<int64_t> key = {window_.groups, static_cast<int>(type_), static_cast<int>(format_),
+                                current_device()};
+    for (IntArrayRef part :
+         {window_.padding, window_.stride, window_.dilation, sizes, first.sizes(), second_sizes})
+      key.insert(key.end(), part.begin(), part.end());
     Algorithm algorithm;
     if (const auto known = after_refusal.find(key); known != after_refusal.end()) {
       algorithm = known->second;
@@ -99,9 +101,9 @@ class Convolution {
   }
 
   dnn::Convolution op_;
+  Window window_;
   ScalarType type_;
   at::MemoryFormat format_;
-  std::string settings_;
 };
 
 void require_convolvable(const Tensor& x, const Tensor& weight, const Window& window) {

@@ -1,7 +1,10 @@
 // Unary, Binary, Ternary and Fill.
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ScalarOps.h>
 #include <ATen/native/TypeProperties.h>
+
+#include <ATen/ops/_local_scalar_dense_native.h>
 
 #include <numeric>
 
@@ -80,21 +83,33 @@ void launch_elementwise(const Tensor& out, ScalarType result_type, at::TensorLis
   if (!direct) copy_values(out, tensors[0], true);
 }
 
+Scalar number_in(const Tensor& host) {
+  return host.is_neg() || host.is_conj() ? host.item() : at::native::_local_scalar_dense_cpu(host);
+}
+
+// Whether the type holds the value as it is. This spares the common cases a trip through the dispatcher.
+bool plainly_fits(const Scalar& value, ScalarType type) {
+  if (type == at::kLong) return value.type() == at::kLong;
+  return kMudnnTypes.has(type) && !value.isFloatingPoint() && (value.equal(0) || value.equal(1)) &&
+         !value.isComplex();
+}
+
 // Converts as an assignment does, with the same error for a value that does not fit.
 Scalar assigned(const Scalar& value, ScalarType type) {
   // These overflow to infinity, which torch 2.7's `fill_` refuses.
   if (type == at::kHalf) return at::Half(static_cast<float>(value.toDouble()));
   if (type == at::kBFloat16) return at::BFloat16(static_cast<float>(value.toDouble()));
-  return at::empty({}, at::dtype(type)).fill_(value).item();
+  return plainly_fits(value, type) ? value : number_in(at::empty({}, at::dtype(type)).fill_(value));
 }
 
 Tensor on_device(const Tensor& x, ScalarType type) {
+  if (x.scalar_type() == type && !x.is_cpu()) return x;
   Tensor converted;
   uncounted([&] { converted = x.to(type); });
   if (!x.is_cpu() || !guarded(Guard::upload_host_scalar)) return converted;
   // A fill, since a copy would make the host wait.
   const Tensor uploaded = at::empty({}, at::device(kMusa).dtype(type));
-  uncounted([&] { fill_with(uploaded, converted.item()); });
+  uncounted([&] { fill_with(uploaded, number_in(converted)); });
   return uploaded;
 }
 
@@ -129,9 +144,8 @@ Scalar times(const Scalar& a, const Scalar& b, ScalarType type) {
 void run_fill(const Tensor& out, const Tensor& mask, const Scalar& value) {
   dnn::Fill op;
   MUDNN(set_scalar(value, out.scalar_type(), [&](auto number) { return op.SetValue(number); }));
-  const Tensor flat = out.as_strided({out.numel()}, {1});
-  MUDNN(mask.defined() ? op.Run(handle(), Operand(flat), Operand(mask.view(-1)))
-                       : op.Run(handle(), Operand(flat)));
+  Operand flat(out, {out.numel()});
+  MUDNN(mask.defined() ? op.Run(handle(), flat, Operand(mask, {out.numel()})) : op.Run(handle(), flat));
 }
 
 }  // namespace
@@ -155,7 +169,7 @@ void binary(const Tensor& out, ScalarType type, BinaryMode mode, const Tensor& l
     // torch rounds the number to a 16-bit type to compare or take a remainder, and for nothing else.
     const bool exact = c10::isFloatingType(type) && !comparison && mode != BinaryMode::FLOORMOD &&
                        mode != BinaryMode::TRUNCATEMOD;
-    const Scalar number = exact ? right.item() : right.to(type).item();
+    const Scalar number = number_in(exact || right.scalar_type() == type ? right : right.to(type));
     return unary(out, type, *scalar_mode, left, alpha ? times(number, *alpha, type) : number);
   }
   if (left.is_cpu() && mode == BinaryMode::MUL) return binary(out, type, mode, right, left);
@@ -236,11 +250,13 @@ Tensor predicate_result(const Tensor& out, const Tensor& x) {
 
 void fill_with(const Tensor& out, const Scalar& value) {
   if (nothing_to_do(out)) return;
+  const bool is_direct = out.is_non_overlapping_and_dense() && !out.is_neg();
+  if (is_direct && plainly_fits(value, out.scalar_type())) return run_fill(out, {}, value);
   const Tensor number = at::empty({}, at::dtype(out.scalar_type())).fill_(value);
   if (!kMudnnTypes.has(out.scalar_type())) {
     copy_values(out, number.to(out.device(), true), true);
-  } else if (out.is_non_overlapping_and_dense() && !out.is_neg()) {
-    run_fill(out, {}, number.item());
+  } else if (is_direct) {
+    run_fill(out, {}, number_in(number));
   } else {
     copy_values(out, on_device(number, out.scalar_type()), true);
   }
@@ -255,10 +271,10 @@ void masked_fill(const Tensor& out, const Tensor& mask, const Scalar& value) {
   }
   const Scalar number = assigned(value, out.scalar_type());
   const Tensor target = out.contiguous();
-  run_fill(target, dense(mask.expand(out.sizes()), at::kBool), number);
+  run_fill(target, dense(*at::expand_size(mask, out.sizes()), at::kBool), number);
   copy_values(out, target, true);
 }
 
-Tensor as_tensor(const Scalar& number) { return at::scalar_tensor(number, at::dtype(number.type())); }
+Tensor as_tensor(const Scalar& number) { return c10::scalar_to_tensor(number); }
 
 }  // namespace musabridge

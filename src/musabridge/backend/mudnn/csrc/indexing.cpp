@@ -1,5 +1,8 @@
 // Concat, GatherX and Scatter.
+#include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+
+#include <ATen/ops/as_strided_native.h>
 
 #include <deque>
 
@@ -58,6 +61,15 @@ void scatter_in_order(dnn::Scatter::Mode mode, const Tensor& target, const Tenso
   target.copy_(padded.narrow(1, 0, size));
 }
 
+void copy_side_by_side(const Tensor& out, at::TensorList parts, int64_t dim) {
+  int64_t offset = out.storage_offset();
+  for (const Tensor& part : parts) {
+    if (part.numel() == 0) continue;
+    copy_values(at::native::as_strided_tensorimpl(out, part.sizes(), out.strides(), offset), part, true);
+    offset += part.size(dim) * out.stride(dim);
+  }
+}
+
 }  // namespace
 
 Tensor checked_index(const Tensor& index, int64_t size) {
@@ -67,24 +79,32 @@ Tensor checked_index(const Tensor& index, int64_t size) {
   clip(clamped, at::kLong, given, 0, size - 1);
   binary(bad, at::kLong, dnn::Binary::Mode::NE, clamped, given);
   fail_if_any(bad, "an index is out of range for a dimension of size", size);
-  return clamped.expand_as(index);
+  return *at::expand_size(clamped, index.sizes());
 }
 
 void concatenate(Call& call, at::TensorList parts, int64_t dim) {
   for (const Tensor& part : parts) at::assert_no_overlap(call.result(), part);
   const Tensor& out = call.dense_result();
   if (nothing_to_do(out)) return;
+  // A part that Concat cannot read in place needs a copy anyway, which may as well go to the result.
+  const auto is_awkward = [&](const Tensor& part) {
+    return !part.is_contiguous() || part.dtype() != out.dtype();
+  };
+  if (guarded(Guard::dense_concat) && 2 * std::ranges::count_if(parts, is_awkward) >= std::ssize(parts))
+    return copy_side_by_side(out, parts, c10::maybe_wrap_dim(dim, out.dim()));
   const int64_t rows = around(out, dim)[0];
   std::deque<Operand> operands;
   std::vector<dnn::Tensor> descriptors;
   for (const Tensor& part : parts) {
     if (part.numel() == 0) continue;
     const Tensor input = guarded(Guard::dense_concat) ? dense(part, out.scalar_type()) : part;
-    descriptors.push_back(operands.emplace_back(input.view({rows, -1})));
+    descriptors.push_back(input.is_contiguous()
+                              ? operands.emplace_back(input, IntArrayRef{rows, input.numel() / rows})
+                              : operands.emplace_back(input.view({rows, -1})));
   }
   dnn::Concat op;
   MUDNN(op.SetAxis(1));
-  MUDNN(op.Run(handle(), Operand(out.view({rows, -1})), static_cast<int>(descriptors.size()),
+  MUDNN(op.Run(handle(), Operand(out, {rows, out.numel() / rows}), static_cast<int>(descriptors.size()),
                descriptors.data()));
 }
 

@@ -69,6 +69,8 @@ void softmax(const Tensor& out, dnn::Softmax::Mode mode, const Tensor& x, int64_
 void softmax_backward(const Tensor& out, dnn::Softmax::Mode mode, const Tensor& gradient, const Tensor& y,
                       int64_t dim);
 void cumulate(const Tensor& out, dnn::Cum::Mode mode, const Tensor& x, int64_t dim);
+// `arange` of int64, which is how programs make positions and indices.
+void count_up(Call& call, const Scalar& start, const Scalar& end, const Scalar& step);
 void sort_along(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t dim, bool descending);
 void top_k(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t k, int64_t dim,
            bool largest);
@@ -148,6 +150,7 @@ void attend_backward(Call& call, const AttentionInputs& inputs, const Tensor& gr
 
 // random.cpp
 void draw_uniform(const Tensor& out, double from, double to, const OptionalGenerator& generator);
+void draw_bernoulli(const Tensor& out, double probability, const OptionalGenerator& generator);
 void draw_normal(const Tensor& out, double mean, double deviation, const OptionalGenerator& generator);
 void draw_integers(const Tensor& out, int64_t from, std::optional<int64_t> to,
                    const OptionalGenerator& generator);

@@ -1,5 +1,7 @@
 #include "mudnn.h"
 
+#include <c10/util/strides.h>
+
 namespace musabridge {
 namespace {
 
@@ -50,6 +52,13 @@ bool tf32_requested(std::optional<int64_t> convolved) {
 template <class Handle>
 void allow_tf32(Handle& handle, bool allowed) {
   if constexpr (requires { handle.SetAllowTF32(allowed); }) MUDNN(handle.SetAllowTF32(allowed));
+}
+
+at::DimVector in_memory_order(const Tensor& x, at::MemoryFormat format) {
+  if (!x.defined()) return {};
+  at::DimVector sizes(x.sizes());
+  if (format != at::MemoryFormat::Contiguous) std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  return sizes;
 }
 
 }  // namespace
@@ -106,6 +115,14 @@ Operand::Operand(const Tensor& tensor) : tensor_(tensor) {
   describe(0);
 }
 
+Operand::Operand(const Tensor& tensor, IntArrayRef sizes) : tensor_(tensor), sizes_(sizes) {
+  if (!tensor.defined()) return;
+  TORCH_INTERNAL_ASSERT(tensor.is_non_overlapping_and_dense() &&
+                        tensor.numel() == c10::multiply_integers(sizes));
+  strides_ = c10::contiguous_strides(sizes);
+  describe(0);
+}
+
 Operand::Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides)
     : tensor_(tensor), sizes_(sizes), strides_(strides) {
   describe(offset);
@@ -139,9 +156,7 @@ Tensor in_format(const Tensor& x, at::MemoryFormat format, std::optional<ScalarT
 }
 
 Images::Images(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type)
-    : Operand(!x.defined() || format == at::MemoryFormat::Contiguous
-                  ? in_format(x, format, type)
-                  : in_format(x, format, type).movedim(1, -1)) {
+    : Operand(in_format(x, format, type), in_memory_order(x, format)) {
   using enum dnn::Tensor::Format;
   const bool last = format != at::MemoryFormat::Contiguous;
   if (x.defined()) as(x.dim() == 5 ? (last ? NDHWC : NCDHW) : (last ? NHWC : NCHW));

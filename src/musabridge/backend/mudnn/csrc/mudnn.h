@@ -32,6 +32,8 @@ class Operand {
  public:
   // An undefined tensor is an absent operand.
   Operand(const Tensor& tensor);
+  // A dense tensor's memory in another shape. A view of it would cost as much as a launch.
+  Operand(const Tensor& tensor, IntArrayRef sizes);
   Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides);
   Operand(const Operand&) = delete;
   operator dnn::Tensor&() { return descriptor_; }

@@ -1,5 +1,7 @@
 // LayerNorm, RMSNorm, GroupNorm and BatchNorm. LayerNorm and GroupNorm run in float32, so that their
 // statistics do.
+#include <ATen/ops/view_native.h>
+
 #include "mudnn.h"
 
 namespace musabridge {
@@ -7,7 +9,11 @@ namespace {
 
 Tensor floats(IntArrayRef sizes) { return at::empty(sizes, at::device(kMusa).dtype(at::kFloat)); }
 
-Tensor as_floats(const Tensor& x, IntArrayRef sizes) { return dense(x, at::kFloat).view(sizes); }
+Tensor shaped(const Tensor& x, IntArrayRef sizes) {
+  return x.sizes() == sizes ? x : at::native::view(x, sizes);
+}
+
+Tensor as_floats(const Tensor& x, IntArrayRef sizes) { return shaped(dense(x, at::kFloat), sizes); }
 
 // A parameter, or the constant that leaves values as they are.
 Tensor parameter(const Tensor& given, int64_t count, double neutral) {
@@ -15,7 +21,7 @@ Tensor parameter(const Tensor& given, int64_t count, double neutral) {
 }
 
 Tensor shaped_like(const Tensor& result, const Tensor& model, bool wanted = true) {
-  return wanted && model.defined() ? result.view(model.sizes()).to(model.scalar_type()) : Tensor();
+  return wanted && model.defined() ? dense(shaped(result, model.sizes()), model.scalar_type()) : Tensor();
 }
 
 // Any tensor of the input's shape as a batch of images, in the input's own format and type.
@@ -28,7 +34,7 @@ struct Batch {
   }
   Images operator()(const Tensor& x) const {
     const bool last = format != at::MemoryFormat::Contiguous;
-    return {in_format(x, format, type).view(sizes), last ? at::MemoryFormat::ChannelsLast : format};
+    return {shaped(in_format(x, format, type), sizes), last ? at::MemoryFormat::ChannelsLast : format};
   }
 
   at::DimVector sizes;
@@ -89,7 +95,7 @@ void layer_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& we
   configure_rows(op, epsilon);
   MUDNN(op.Run(handle(), Operand(y), Operand(mean), Operand(rstd), Operand(as_floats(x, rows.sizes())),
                Operand(parameter(weight, rows.width, 1)), Operand(beta), scratch()));
-  call.give({shaped_like(y, x), mean.view(rows.statistics_sizes), rstd.view(rows.statistics_sizes)});
+  call.give({shaped_like(y, x), shaped(mean, rows.statistics_sizes), shaped(rstd, rows.statistics_sizes)});
 }
 
 void layer_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntArrayRef shape,

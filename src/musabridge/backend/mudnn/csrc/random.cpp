@@ -40,20 +40,31 @@ void run_dropout(const Tensor& y, const Tensor& x, const Tensor& mask, double pr
   MUDNN(op.SetScale(1 / (1 - probability)));
   MUDNN(op.SetSeed(next_seed(generator)));
   MUDNN(op.SetOffset(uint64_t{0}));
-  MUDNN(
-      op.RunDropout(handle(), Operand(y.view(-1)), Operand(x.contiguous().view(-1)), Operand(mask.view(-1))));
+  MUDNN(op.RunDropout(handle(), Operand(y, {y.numel()}), Operand(x.contiguous(), {y.numel()}),
+                      Operand(mask, {y.numel()})));
 }
 
 void apply_mask(const Tensor& y, const Tensor& x, const Tensor& mask, double scale) {
   dnn::Dropout op;
   MUDNN(op.SetP(1 - 1 / scale));
   MUDNN(op.SetScale(scale));
-  MUDNN(op.RunDropoutBwd(handle(), Operand(y.view(-1)), Operand(x.contiguous().view(-1)),
-                         Operand(mask.contiguous().view(-1))));
+  MUDNN(op.RunDropoutBwd(handle(), Operand(y, {y.numel()}), Operand(x.contiguous(), {y.numel()}),
+                         Operand(mask.contiguous(), {y.numel()})));
 }
 
 Tensor draws_for(const Tensor& out, int64_t count) {
   return at::empty({count}, out.options().dtype(out.scalar_type() == at::kDouble ? at::kDouble : at::kFloat));
+}
+
+// In (0, 1].
+Tensor shares_for(const Tensor& out, const OptionalGenerator& generator) {
+  const Tensor u = draws_for(out, out.numel());
+  draw(u, generator, [](const Tensor& u, const OptionalGenerator& generator) {
+    MURAND(u.scalar_type() == at::kDouble
+               ? murandGenerateUniformDouble(seeded(generator), u.data_ptr<double>(), u.numel())
+               : murandGenerateUniform(seeded(generator), u.data_ptr<float>(), u.numel()));
+  });
+  return u.view(out.sizes());
 }
 
 // The largest integer up to which the type holds every one.
@@ -77,16 +88,18 @@ void draw_uniform(const Tensor& out, double from, double to, const OptionalGener
   require(from <= to &&
           at::scalar_tensor(to - from, at::kDouble).to(out.scalar_type()).isfinite().item<bool>());
   if (nothing_to_do(out)) return;
-  const Tensor u = draws_for(out, out.numel());
-  draw(u, generator, [](const Tensor& u, const OptionalGenerator& generator) {
-    MURAND(u.scalar_type() == at::kDouble
-               ? murandGenerateUniformDouble(seeded(generator), u.data_ptr<double>(), u.numel())
-               : murandGenerateUniform(seeded(generator), u.data_ptr<float>(), u.numel()));
-  });
+  const Tensor u = shares_for(out, generator);
   if (from != 0 || to != 1) u.mul_(to - from).add_(from);
-  copy_values(out, u.view(out.sizes()), true);
+  copy_values(out, u, true);
   // After the conversion, since rounding reaches the end too.
   if (guarded(Guard::uniform_excludes_end)) out.masked_fill_(out >= to, from);
+}
+
+void draw_bernoulli(const Tensor& out, double probability, const OptionalGenerator& generator) {
+  require(probability >= 0 && probability <= 1);
+  if (nothing_to_do(out)) return;
+  const Tensor u = shares_for(out, generator);
+  unary(out, u.scalar_type(), dnn::Unary::Mode::LE, u, probability);
 }
 
 void draw_normal(const Tensor& out, double mean, double deviation, const OptionalGenerator& generator) {

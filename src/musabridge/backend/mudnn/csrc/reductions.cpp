@@ -87,9 +87,8 @@ void reduce_over(const Tensor& out, const Tensor& x, at::OptionalIntArrayRef dim
       sizes[*axis] = 1;
     }
   }
-  write_as(out, type, [&](const Tensor& y) {
-    MUDNN(op.Run(handle(), Operand(y.view(sizes)), Operand(input), scratch()));
-  });
+  write_as(out, type,
+           [&](const Tensor& y) { MUDNN(op.Run(handle(), Operand(y, sizes), Operand(input), scratch())); });
 }
 
 void place_reduced(Call& call, const Tensor& x, at::OptionalIntArrayRef dims, bool keepdim) {
@@ -158,8 +157,24 @@ void cumulate(const Tensor& out, dnn::Cum::Mode mode, const Tensor& x, int64_t d
   MUDNN(op.SetMode(mode));
   MUDNN(op.SetDim(kMiddle));
   write_as(out, type, [&](const Tensor& y) {
-    MUDNN(op.Run(handle(), Operand(y.view(sizes)), Operand(input.view(sizes)), scratch()));
+    MUDNN(op.Run(handle(), Operand(y, sizes), Operand(input, sizes), scratch()));
   });
+}
+
+void count_up(Call& call, const Scalar& start, const Scalar& end, const Scalar& step) {
+  // Within these bounds no sum overflows.
+  for (const Scalar& each : {start, end, step})
+    require(each.type() == at::kLong && std::abs(each.toDouble()) < 0x1p60);
+  const int64_t first = start.toLong(), span = end.toLong() - first, by = step.toLong();
+  require(call.result().scalar_type() == at::kLong && by != 0 && span != 0 && (span < 0) == (by < 0));
+  const int64_t count = (span - (by < 0 ? -1 : 1)) / by + 1;
+  require(call.result().numel() == 0);
+  call.place(0, {count}, {}, call.result().options());
+  const Tensor &out = call.dense_result(), steps = at::empty_like(out);
+  if (count == 1) return fill_with(out, start);
+  fill_with(steps, step);
+  cumulate(out, dnn::Cum::Mode::ADD, steps, 0);
+  if (first != by) unary(out, at::kLong, dnn::Unary::Mode::ADD, out, first - by);
 }
 
 void sort_along(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t dim, bool descending) {
