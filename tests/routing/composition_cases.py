@@ -60,6 +60,7 @@ def _elementwise(device):
         aten.native_dropout_backward(x.double(), x > 0, 2.0),
         aten.native_batch_norm_backward(*wide, None, None, None, *wide[0].abs(), True, 0.0, [True] * 3),
         whole**3,
+        whole & (whole > -2),
         torch._unique(whole.abs(), True, True),
         torch.searchsorted(whole, 1.5),
         torch._int_mm(
