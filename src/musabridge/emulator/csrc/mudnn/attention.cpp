@@ -24,6 +24,7 @@ struct AttentionPlan {
 
   // Keys or values with one head for each head of the query, and the way back for their gradients.
   at::Tensor spread(const at::Tensor& x) const {
+    if (x.size(1) == q.size(1)) return x;
     return x.unsqueeze(2).expand({-1, -1, q.size(1) / x.size(1), -1, -1}).flatten(1, 2);
   }
   at::Tensor gathered(const at::Tensor& x) const {
@@ -53,20 +54,21 @@ struct AttentionPlan {
   }
 
   void store(const std::array<at::Tensor, 3>& outputs, const std::array<at::Tensor, 3>& gradients) const {
-    outputs[0].copy_(gradients[0]);
-    for (int i : {1, 2}) outputs[i].copy_(gathered(gradients[i]));
+    keep(outputs[0], gradients[0]);
+    for (int i : {1, 2}) keep(outputs[i], gathered(gradients[i]));
   }
 
   // Whether ATen's own fused kernels, which spare the score matrix, give the same answer.
   bool fusable() const {
     if (MUSABRIDGE_TORCH_VERSION < 208 && !q.is_cuda()) return false;  // It rounds the scores to 16 bits.
-    return !mask.defined() && q.size(3) == v.size(3) && q.size(3) % 8 == 0 &&
-           (!causal || q.size(2) == k.size(2)) && q.stride(3) == 1 && k.stride(3) == 1 && v.stride(3) == 1 &&
-           aligned(q) && aligned(k) && aligned(v);
+    return (!mask.defined() || (mask.dtype() == q.dtype() && !causal && prefers_cudnn())) &&
+           q.size(3) == v.size(3) && q.size(3) % 8 == 0 && (!causal || q.size(2) == k.size(2)) &&
+           q.stride(3) == 1 && k.stride(3) == 1 && v.stride(3) == 1 && aligned(q) && aligned(k) && aligned(v);
   }
+  std::optional<at::Tensor> bias() const { return mask.defined() ? std::optional(mask) : std::nullopt; }
   // As CUDA programs get it, so that timings compare.
   bool prefers_cudnn() const {
-    return q.is_cuda() && at::_fused_sdp_choice(q, spread(k), spread(v), {}, 0, causal, scale) ==
+    return q.is_cuda() && at::_fused_sdp_choice(q, k, v, bias(), 0, causal, scale, k.size(1) != q.size(1)) ==
                               static_cast<int64_t>(at::SDPBackend::cudnn_attention);
   }
   static bool aligned(const at::Tensor& x) {
@@ -111,22 +113,21 @@ Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In 
     valid(lse.scalar_type() == at::kFloat);
     require_aligned(launch.strided(q));
     return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
-      const auto keep = [&](const auto& results) {
-        y.copy_(std::get<0>(results));
-        lse.copy_(std::get<1>(results).reshape(lse.sizes()));
+      const auto finish = [&](const auto& results) {
+        keep(y, std::get<0>(results));
+        keep(lse, std::get<1>(results));
       };
       if (!p.fusable()) {
         const at::Tensor scores = p.scores();
-        keep(std::pair(p.product(scores.softmax(3), p.spread(p.v)), scores.logsumexp(3)));
+        finish(std::pair(p.product(scores.softmax(3), p.spread(p.v)), scores.logsumexp(3)));
       } else if (p.prefers_cudnn()) {
-        keep(at::_scaled_dot_product_cudnn_attention(p.q, p.spread(p.k), p.spread(p.v), {}, true, 0, p.causal,
-                                                     false, p.scale));
+        finish(at::_scaled_dot_product_cudnn_attention(p.q, p.k, p.v, p.bias(), true, 0, p.causal, false,
+                                                       p.scale));
       } else if (y.is_cuda()) {
-        keep(at::_scaled_dot_product_flash_attention(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal, false,
-                                                     p.scale));
+        finish(at::_scaled_dot_product_flash_attention(p.q, p.k, p.v, 0, p.causal, false, p.scale));
       } else {
-        keep(at::_scaled_dot_product_flash_attention_for_cpu(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal,
-                                                             {}, p.scale));
+        finish(at::_scaled_dot_product_flash_attention_for_cpu(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal,
+                                                               {}, p.scale));
       }
     };
   });
@@ -139,24 +140,24 @@ Status Attention::RunFlashBwd(Handle& handle, Out dq, Out dk, Out dv, In dout_in
     const at::Tensor dout = launch.strided(dout_in), y = launch.strided(out), lse = launch.dense(lse_in);
     supported(std::find(dout.strides().begin(), dout.strides().end(), 0) == dout.strides().end());
     return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
-      const auto keep = [&](const auto& results) {
+      const auto finish = [&](const auto& results) {
         p.store(outputs, {std::get<0>(results), std::get<1>(results), std::get<2>(results)});
       };
-      if (!p.fusable()) {
-        keep(p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_()));
+      if (!p.fusable() || (p.mask.defined() && dout.strides() != y.strides())) {
+        finish(p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_()));
       } else if (p.prefers_cudnn() && dout.strides() == y.strides()) {
         const at::Tensor no_seed = at::empty({}, y.options().dtype(at::kLong));
-        keep(at::_scaled_dot_product_cudnn_attention_backward(
-            dout, p.q, p.spread(p.k), p.spread(p.v), y, lse.unsqueeze(3), no_seed, no_seed, {}, {}, {},
-            p.q.size(2), p.k.size(2), 0, p.causal, p.scale));
+        finish(at::_scaled_dot_product_cudnn_attention_backward(dout, p.q, p.k, p.v, y, lse.unsqueeze(3),
+                                                                no_seed, no_seed, p.mask, {}, {}, p.q.size(2),
+                                                                p.k.size(2), 0, p.causal, p.scale));
       } else if (y.is_cuda()) {
         const at::Tensor no_seed = at::empty({2}, y.options().dtype(at::kUInt64));
-        keep(at::_scaled_dot_product_flash_attention_backward(dout, p.q, p.spread(p.k), p.spread(p.v), y, lse,
-                                                              {}, {}, p.q.size(2), p.k.size(2), 0, p.causal,
-                                                              no_seed, no_seed, p.scale));
+        finish(at::_scaled_dot_product_flash_attention_backward(dout, p.q, p.k, p.v, y, lse, {}, {},
+                                                                p.q.size(2), p.k.size(2), 0, p.causal,
+                                                                no_seed, no_seed, p.scale));
       } else {
-        keep(at::_scaled_dot_product_flash_attention_for_cpu_backward(dout, p.q, p.spread(p.k), p.spread(p.v),
-                                                                      y, lse, 0, p.causal, {}, p.scale));
+        finish(at::_scaled_dot_product_flash_attention_for_cpu_backward(
+            dout, p.q, p.spread(p.k), p.spread(p.v), y, lse, 0, p.causal, {}, p.scale));
       }
     };
   });

@@ -1,4 +1,6 @@
 // Unary, Binary, Ternary and Fill.
+#include <ATen/ScalarOps.h>
+
 #include "launch.h"
 
 namespace musa::dnn {
@@ -11,11 +13,14 @@ bool among(Mode mode, std::initializer_list<Mode> modes) {
 
 // Rounds to the tensor's type as a conversion does; ATen would refuse a value out of range.
 at::Scalar narrowed(const at::Scalar& value, const at::Tensor& x) {
-  return at::scalar_tensor(value, value.type()).to(x.scalar_type()).item();
+  if (value.type() == x.scalar_type() || value.equal(1) ||
+      (value.equal(0) && !std::signbit(value.toDouble())))
+    return value;
+  return c10::scalar_to_tensor(value).to(x.scalar_type()).item();
 }
 
 at::Tensor wrapped(const at::Scalar& value) {
-  at::Tensor number = at::scalar_tensor(value, value.type());
+  at::Tensor number = c10::scalar_to_tensor(value);
   number.unsafeGetTensorImpl()->set_wrapped_number(true);
   return number;
 }

@@ -41,7 +41,12 @@ struct PlainDispatch {
   c10::impl::ForceDispatchKeyGuard keys{
       c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::default_excluded_set};
-  at::DisableRecordFunctionGuard unprofiled;
+  // Only where something listens, since switching it costs as much as a small operator.
+  std::optional<at::DisableRecordFunctionGuard> unprofiled;
+
+  PlainDispatch() {
+    if (at::hasCallbacks()) unprofiled.emplace();
+  }
 };
 
 #ifdef MUSA_EMULATOR_NVIDIA
@@ -115,16 +120,18 @@ at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArra
     throw Refusal{Status::EXECUTION_FAILED};
   }
 #ifdef MUSA_EMULATOR_NVIDIA
-  at::globalContext().lazyInitDevice(at::kCUDA);
+  [[maybe_unused]] static const bool is_ready = (at::globalContext().lazyInitDevice(at::kCUDA), true);
   const at::Device device(at::kCUDA, static_cast<at::DeviceIndex>(current_device()));
 #else
   const at::Device device(at::kCPU);
 #endif
-  return at::for_blob(data, sizes)
-      .strides(strides)
-      .options(at::device(device).dtype(type))
-      .target_device(device)
-      .make_tensor();
+  // By hand, since `from_blob` takes twice as long, and each operand of each call comes here.
+  at::Tensor x = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, device)),
+      c10::DispatchKeySet(device.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA),
+      c10::scalarTypeToTypeMeta(type));
+  x.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  return x;
 }
 
 at::Tensor misread_as_dense(const at::Tensor& x) {
@@ -134,6 +141,19 @@ at::Tensor misread_as_dense(const at::Tensor& x) {
   const int64_t present = std::min<int64_t>(x.numel(), x.storage().nbytes() / x.element_size());
   dense.narrow(0, 0, present).copy_(x.as_strided({present}, {1}));
   return dense.view(x.sizes());
+}
+
+void keep(const at::Tensor& place, const at::Tensor& result) {
+#ifdef MUSA_EMULATOR_NVIDIA
+  const bool same_order = (place.is_contiguous() && result.is_contiguous()) ||
+                          (place.strides() == result.strides() && place.is_non_overlapping_and_dense());
+  if (same_order && place.dtype() == result.dtype() && place.numel() == result.numel()) {
+    C10_CUDA_CHECK(cudaMemcpyAsync(place.data_ptr(), result.data_ptr(), place.nbytes(),
+                                   cudaMemcpyDeviceToDevice, c10::cuda::getCurrentCUDAStream()));
+    return;
+  }
+#endif
+  place.copy_(result.reshape(place.sizes()));
 }
 
 at::Scalar scalar_for(const Number& number, const at::Tensor& x) {
@@ -146,9 +166,11 @@ bool enqueue(musaStream_t stream, emulator::Work work) {
            const PlainDispatch plain;
 #ifdef MUSA_EMULATOR_NVIDIA
            const auto device = static_cast<at::DeviceIndex>(current_device());
-           const c10::cuda::CUDAStreamGuard on_stream(stream
-                                                          ? c10::cuda::getStreamFromExternal(stream, device)
-                                                          : c10::cuda::getDefaultCUDAStream(device));
+           std::optional<c10::cuda::CUDAStreamGuard> on_stream;
+           if (stream != c10::cuda::getCurrentCUDAStream(device).stream()) {
+             on_stream.emplace(stream ? c10::cuda::getStreamFromExternal(stream, device)
+                                      : c10::cuda::getDefaultCUDAStream(device));
+           }
            const CapturedTemporaries temporaries(stream, device);
 #else
     at::internal::lazy_init_num_threads();
@@ -157,18 +179,22 @@ bool enqueue(musaStream_t stream, emulator::Work work) {
          });
 }
 
+at::Generator cuda_generator(uint64_t seed, uint64_t offset, at::Device device) {
+  at::Generator generator =
+      at::globalContext().getAcceleratorHooksInterface(at::kCUDA).getNewGenerator(device.index());
+  generator.set_current_seed(mix(mix(seed) + offset));
+  return generator;
+}
+
 at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Device device) {
-  const uint64_t key = mix(mix(seed) + offset);
   at::Tensor words = at::empty({count}, at::device(device).dtype(at::kInt));
   if (device.is_cpu()) {
+    const uint64_t key = mix(mix(seed) + offset);
     int32_t* data = words.data_ptr<int32_t>();
     for (int64_t i = 0; i < count; ++i) data[i] = static_cast<int32_t>(mix(key + i * 0x9e3779b97f4a7c15));
     return words;
   }
-  at::Generator generator =
-      at::globalContext().getAcceleratorHooksInterface(at::kCUDA).getNewGenerator(device.index());
-  generator.set_current_seed(key);
-  return words.random_(INT32_MIN, int64_t{INT32_MAX} + 1, generator);
+  return words.random_(INT32_MIN, int64_t{INT32_MAX} + 1, cuda_generator(seed, offset, device));
 }
 
 Precision::Precision(bool tf32, bool is_convolution) : tf32_(tf32), is_convolution_(is_convolution) {
@@ -187,7 +213,9 @@ at::Tensor Precision::operator()(const at::Tensor& operand) const {
 
 Launch::Launch(Handle& handle, const MemoryMaintainer* scratch) : handle_(handle) {
   valid(handle.device_ == current_device() && (!scratch || *scratch));
+#ifndef MUSA_EMULATOR_NVIDIA
   if (scratch) scratch_ = (*scratch)(1);  // Only to exercise the caller's allocator.
+#endif
 }
 
 at::Tensor Launch::maybe_empty(const Tensor& descriptor) const {

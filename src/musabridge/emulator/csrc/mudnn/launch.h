@@ -40,8 +40,11 @@ at::Scalar scalar_for(const Number& number, const at::Tensor& x);
 // A tensor over device memory. Anything else poisons the device, as it does on hardware.
 at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides,
                          at::ScalarType type);
+// Copies a result that ATen has allocated to its place, which may have another shape if it is dense.
+void keep(const at::Tensor& place, const at::Tensor& result);
 // Runs `work` in stream order, unseen by the program's autograd, modes and profiler.
 bool enqueue(musaStream_t stream, emulator::Work work);
+at::Generator cuda_generator(uint64_t seed, uint64_t offset, at::Device device);
 // `count` random 32-bit words, a function of the seed and the offset alone.
 at::Tensor random_words(int64_t count, uint64_t seed, uint64_t offset, at::Device device);
 

@@ -19,8 +19,7 @@ at::Tensor per_row(const at::Tensor& statistics, const at::Tensor& x, size_t tra
 void store(std::initializer_list<at::Tensor> outputs,
            const std::tuple<at::Tensor, at::Tensor, at::Tensor>& results) {
   const at::Tensor values[] = {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
-  for (const at::Tensor* value = values; const at::Tensor& output : outputs)
-    output.copy_(value++->reshape(output.sizes()));
+  for (const at::Tensor* value = values; const at::Tensor& output : outputs) keep(output, *value++);
 }
 
 void require_float32(std::initializer_list<at::Tensor> operands) {

@@ -33,6 +33,8 @@ Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_
       const bool only_bias = bias.defined() && beta == 0;
       const at::Tensor& addend = only_bias ? bias : c.data_ptr() == d.data_ptr() ? d : c;
       const double scale = only_bias ? gamma : beta;
+      if (d.dim() == 2 && !bias.defined() && beta == 0 && alpha == 1)
+        return void(at::mm_out(d, rounded(a), rounded(b)));
       d.dim() == 2 ? at::addmm_out(d, addend, rounded(a), rounded(b), scale, alpha)
                    : at::baddbmm_out(d, addend, rounded(a), rounded(b), scale, alpha);
       if (bias.defined() && !only_bias) d.add_(bias, gamma);
@@ -116,7 +118,7 @@ struct ConvolutionPlan {
         const auto [dx, dw, unused] =
             at::convolution_backward(operand(y), operand(x), operand(w), {}, stride, pad, dilation, false,
                                      none, groups, {result == kInput, result == kWeight, false});
-        result == kInput ? x.copy_(dx) : w.copy_(dw);
+        result == kInput ? keep(x, dx) : keep(w, dw);
       };
     });
   }

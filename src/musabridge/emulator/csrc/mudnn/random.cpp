@@ -15,6 +15,10 @@ namespace {
 
 // In (0, 1], as muRAND's are.
 at::Tensor uniform(const at::Tensor& like, const murandGenerator& state) {
+  if (like.is_cuda())
+    return at::empty_like(like)
+        .uniform_(-1, 0, cuda_generator(state.seed, state.offset, like.device()))
+        .neg_();
   if (like.scalar_type() == at::kFloat) {
     const at::Tensor words = random_words(like.numel(), state.seed, state.offset, like.device());
     return words.bitwise_and_(0xffffff).add_(1).to(at::kFloat).mul_(0x1p-24);
@@ -57,7 +61,7 @@ murandStatus_t generate_normal(murandGenerator_t generator, void* out, size_t co
 }
 
 void apply_mask(at::Tensor y, const at::Tensor& x, const at::Tensor& mask, double scale) {
-  at::mul_out(y, x, mask).mul_(scale);
+  x.is_cuda() ? y.copy_(at::native_dropout_backward(x, mask, scale)) : at::mul_out(y, x, mask).mul_(scale);
 }
 
 }  // namespace
@@ -68,8 +72,10 @@ Status Dropout::RunDropout(Handle& handle, Out out, In in, Out mask_out) const {
     supported(is_network_type(x) && probability_ < 1);
     valid(mask.scalar_type() == at::kBool && mask.sizes() == x.sizes() && y.sizes() == x.sizes());
     const int64_t threshold = INT32_MIN + static_cast<int64_t>(probability_ * 0x1p32);
-    return [=, seed = seed_, offset = offset_, scale = scale_]() mutable {
-      at::ge_out(mask, random_words(x.numel(), seed, offset, x.device()).view(x.sizes()), threshold);
+    return [=, seed = seed_, offset = offset_, scale = scale_, kept = 1 - probability_]() mutable {
+      x.is_cuda()
+          ? mask.bernoulli_(kept, cuda_generator(seed, offset, x.device()))
+          : at::ge_out(mask, random_words(x.numel(), seed, offset, x.device()).view(x.sizes()), threshold);
       apply_mask(y, x, mask, scale);
     };
   });

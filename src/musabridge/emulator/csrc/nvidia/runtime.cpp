@@ -10,10 +10,10 @@ namespace musa::emulator {
 
 // CUDA reads its mask at the first call, so MUSA's is handed over just before that.
 musaError_t enter() {
-  static std::once_flag first;
-  std::call_once(first, [] {
-    if (const char* mask = std::getenv("MUSA_VISIBLE_DEVICES")) setenv("CUDA_VISIBLE_DEVICES", mask, 1);
-  });
+  [[maybe_unused]] static const bool is_handed_over = [] {
+    const char* mask = std::getenv("MUSA_VISIBLE_DEVICES");
+    return mask && setenv("CUDA_VISIBLE_DEVICES", mask, 1) == 0;
+  }();
   return remember(poisoned());
 }
 
@@ -24,6 +24,14 @@ musaError_t after_launch(musaStream_t stream) {
 }
 
 namespace {
+
+// By their ends. Asking CUDA about each operand would cost more than its operator's launch.
+struct Allocation {
+  const char* begin;
+  int device;
+};
+auto& allocations = *new std::map<const char*, Allocation>;
+std::mutex allocations_mutex;
 
 musaError_t read_properties(musaDeviceProp& properties, int device) {
   cudaDeviceProp real;
@@ -54,9 +62,16 @@ musaError_t launch(musaStream_t stream, Work work) {
 
 // Not `devicePointer`, which is null in a thread that has yet to use its context.
 void* device_address(const void* pointer, size_t) {
-  cudaPointerAttributes attributes;
   int device;
-  if (cudaPointerGetAttributes(&attributes, pointer) || cudaGetDevice(&device)) return nullptr;
+  if (cudaGetDevice(&device)) return nullptr;
+  {
+    std::lock_guard lock(allocations_mutex);
+    const auto found = allocations.upper_bound(static_cast<const char*>(pointer));
+    if (found != allocations.end() && found->second.begin <= pointer)
+      return found->second.device == device ? const_cast<void*>(pointer) : nullptr;
+  }
+  cudaPointerAttributes attributes;
+  if (cudaPointerGetAttributes(&attributes, pointer)) return nullptr;
   return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? const_cast<void*>(pointer)
                                                                                 : nullptr;
 }
@@ -76,8 +91,6 @@ FORWARD(SetDevice, (int device), (device))
 FORWARD(DeviceGetStreamPriorityRange, (int* least, int* greatest), (least, greatest))
 FORWARD(DeviceCanAccessPeer, (int* can_access, int device, int peer), (can_access, device, peer))
 FORWARD(DeviceSynchronize, (), ())
-FORWARD(Malloc, (void** pointer, size_t bytes), (pointer, bytes))
-FORWARD(Free, (void* pointer), (pointer))
 FORWARD(HostAlloc, (void** pointer, size_t bytes, unsigned int flags), (pointer, bytes, flags))
 FORWARD(FreeHost, (void* pointer), (pointer))
 FORWARD(HostRegister, (void* pointer, size_t bytes, unsigned int flags), (pointer, bytes, flags))
@@ -103,6 +116,25 @@ FORWARD_LAUNCH(MemcpyPeerAsync,
 FORWARD_LAUNCH(MemsetAsync, (void* to, int byte, size_t bytes, musaStream_t stream), (to, byte, bytes, stream))
 FORWARD_LAUNCH(LaunchHostFunc, (musaStream_t stream, musaHostFn_t function, void* data), (stream, function, data))
 // clang-format on
+
+musaError_t musaMalloc(void** pointer, size_t bytes) {
+  int device;
+  RETURN_IF_FAILED(musaGetDevice(&device));
+  RETURN_IF_FAILED(translate(cudaMalloc(pointer, bytes)));
+  std::lock_guard lock(allocations_mutex);
+  if (const char* begin = static_cast<char*>(*pointer)) allocations[begin + bytes] = {begin, device};
+  return musaSuccess;
+}
+
+musaError_t musaFree(void* pointer) {
+  RETURN_IF_FAILED(enter());
+  {
+    std::lock_guard lock(allocations_mutex);
+    const auto found = allocations.upper_bound(static_cast<char*>(pointer));
+    if (found != allocations.end() && found->second.begin == pointer) allocations.erase(found);
+  }
+  return translate(cudaFree(pointer));
+}
 
 // Kept, because CUDA takes about a millisecond to answer and kernels' launchers ask every time.
 musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
