@@ -60,6 +60,8 @@ UNRELIABLE = {
     "softshrink": lambda call: torch.__version__ < "2.11" and isinstance(recorded().get(call.key), str),
     # Its out= form leaves a batch dimension on a single image.
     "col2im": lambda call: call.op._overloadname == "out",
+    # Older releases abort at a step of 0.
+    "unfold_backward": lambda call: torch.__version__ < "2.11" and call.case[4] == 0,
     # It has no kernel.
     "_amp_foreach_non_finite_check_and_unscale_": lambda call: call.dtype == torch.bfloat16,
 }
