@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import run
+from support import needs_torch, run
 
 pytestmark = pytest.mark.usefixtures("no_fallback")
 FORMATS = [torch.float8_e4m3fn, torch.float8_e5m2]
@@ -68,6 +68,7 @@ def test_no_route_on_the_device_takes_a_bad_operand(place, shape, dtype):
         torch._scaled_mm(*operands, out_dtype=torch.bfloat16)
 
 
+@needs_torch("2.9", "indexing of 8-bit floats on the CPU")
 def test_other_kernels_never_get_these_types(musa):
     code = """
         import torch

@@ -15,7 +15,7 @@ from musabridge.core.errors import MusabridgeError, blaming
 
 DEFAULT_LIMIT = "1G"
 _SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([KMGT])(i?B)?|B)?\s*", re.IGNORECASE | re.ASCII)
-_NAME = re.compile(r"[a-z-]+-[0-9a-f]{16}(?:-[0-9a-f]{8})?")
+_NAME = re.compile(r"[a-z][a-z0-9-]*-[0-9a-f]{16}(?:-[0-9a-f]{8})?")
 # Release 0.1.0 wrote no tag.
 _UNTAGGED = re.compile(
     r"(?:redirect|isfinite|backend|emulator-(?:cpu|nvidia))-[0-9a-f]{16}-[0-9a-f]{8}|cuda-home-[0-9a-f]{16}"
