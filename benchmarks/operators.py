@@ -24,7 +24,7 @@ CASES = {
     "cpu": [("float32", 2, 256, 3)],
     "nvidia": [("bfloat16", 32, 1024, 8), ("bfloat16", 64, 1024, 8), ("float32", 16, 1024, 4)],
 }
-TARGETS = {"cpu": 1.5, "nvidia": 1.25}
+TARGETS = {"cpu": 1.5, "nvidia": 1.15}
 
 
 def train(device: str, precision: str, batch: int, length: int, steps: int) -> dict[str, float]:

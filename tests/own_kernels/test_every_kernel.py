@@ -97,3 +97,31 @@ BAD = {
 def test_a_bad_index_is_reported_at_the_next_wait(name, index):
     with pytest.raises(RuntimeError, match="out of range for a dimension of size 2"):
         BAD[name](torch.ones(2, device="cuda"), torch.tensor([1, index], device="cuda")).cpu()
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.int64, torch.complex128])
+@pytest.mark.parametrize(
+    "part", [slice(None), slice(16, 48), slice(1, 33), slice(0, 33), slice(0, 64, 2)], ids=str
+)
+def test_rows_move_whole_or_by_element(dtype, part):
+    def moved(x):
+        rows, other = torch.tensor([[4, -1], [0, 2]], device=x.device), torch.tensor([1, 0], device=x.device)
+        x = x[..., part]
+        read = x[rows], x[:, other], x[rows, other], x[..., other]
+        x[rows[1]] = x[3].clone()
+        return [each.cpu() for each in (*read, x)]
+
+    x = torch.randint(0, 3, (6, 3, 64)).to(dtype)
+    torch.testing.assert_close(moved(x.cuda()), moved(x), rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_a_large_expanded_index_is_never_written_out(launches):
+    def spread_and_summed(x, index):
+        index = index[:, None].expand(-1, 128)
+        return x.clone().scatter_add_(0, index, x.gather(0, index))
+
+    x, index = torch.randint(0, 9, (50, 128)).float(), torch.randint(0, 50, (8192,))
+    assert spread_and_summed(x.cuda(), index.cuda()).cpu().equal(spread_and_summed(x, index))
+    assert launches == ["indexing.indexed"] * 2

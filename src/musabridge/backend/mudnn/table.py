@@ -59,6 +59,7 @@ _NO_STATISTICS = "Tensor(), Tensor()"
 _KNOWN_WIDENING = "!half_to_float || self.scalar_type() == at::kHalf"
 _GRADIENT_OF = "grad_output.dtype() == {}.dtype()"
 _DILATED = "dilation.front() > 0 && dilation.back() > 0"
+_WRITTEN_OUT = '!is_better_in_place(index, "{}")'
 _LONG_INDICES = "indices.scalar_type() == at::kLong"
 _PRECISE = "share_precision(input, {{{}}})"
 _BATCH = "weight, bias, running_mean, running_var"
@@ -156,11 +157,11 @@ TABLE = (
     row("topk", "top_k", "", (*FLOATS, "Int")),
 
     row("cat", "concatenate", "", MUDNN),
-    row("gather", "gather", "", MUDNN),
+    row("gather", "gather", "", MUDNN, _WRITTEN_OUT.format("gather")),
     row("index_select", "index_select", "", MUDNN),
     row("scatter.src", "scatter", "UPDATE_ONLY", MUDNN, source="src"),
     row("scatter.value", "scatter", "UPDATE_ONLY", MUDNN, source="at::full({}, value, self.options())"),
-    row("scatter_add", "scatter", "ADD", NUMBERS, source="src"),
+    row("scatter_add", "scatter", "ADD", NUMBERS, _WRITTEN_OUT.format("scatter_add"), source="src"),
 
     row("convolution_overrideable", "convolution", "", NETWORK, _DILATED),
     row("convolution_backward_overrideable", "convolution_backward", "", NETWORK,

@@ -1,6 +1,7 @@
 // Concat, GatherX and Scatter.
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <ATen/ops/as_strided_native.h>
 
@@ -80,6 +81,12 @@ Tensor checked_index(const Tensor& index, int64_t size) {
   binary(bad, at::kLong, dnn::Binary::Mode::NE, clamped, given);
   fail_if_any(bad, "an index is out of range for a dimension of size", size);
   return *at::expand_size(clamped, index.sizes());
+}
+
+bool is_better_in_place(const Tensor& index, const char* overload) {
+  return index.numel() >= 1 << 20 && index.dim() <= kMaxRank &&
+         4 * distinct(index).numel() <= index.numel() && !at::globalContext().deterministicAlgorithms() &&
+         kernel_route().serves(aten_operator(overload));
 }
 
 void concatenate(Call& call, at::TensorList parts, int64_t dim) {

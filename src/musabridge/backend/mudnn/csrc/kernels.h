@@ -78,6 +78,8 @@ void top_k(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t
 // indexing.cpp
 // As int64, and clamped to [0, size). Where that changes it, the host's next wait raises an error.
 Tensor checked_index(const Tensor& index, int64_t size);
+// muDNN needs an expanded index written out in full. Our kernel for the operator reads it in place.
+bool is_better_in_place(const Tensor& index, const char* overload);
 void concatenate(Call& call, at::TensorList parts, int64_t dim);
 void gather(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index);
 void index_select(Call& call, const Tensor& x, int64_t dim, const Tensor& index);
