@@ -98,5 +98,8 @@ EXPRESSIONS: dict[str, Expression] = {
     "batch_norm": lambda x, y: (_batch_norm(x, y, training=True), _batch_norm(x, y, training=False)),
     "attention": _attention,
     "attention_causal": lambda x, y: [_attention(x, y, queries, is_causal=True) for queries in (5, 3)],
-    "attention_masked": lambda x, y: _attention(x, y, attn_mask=y.detach()[0, 0, :, :5]),
+    "attention_masked": lambda x, y: [
+        _attention(x, y, attn_mask=y.detach()[part][..., :5])
+        for part in ((0, 0), (slice(None), slice(1), slice(1)), ...)
+    ],
 }

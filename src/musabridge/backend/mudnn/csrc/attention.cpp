@@ -78,12 +78,14 @@ class Attention {
     flash_ = may_flash && suits_flash(in_);
     type_ = flash_ ? q.scalar_type() : at::kFloat;
     if (in_.bias.defined()) {
-      bias_ = in_.bias.to(type_);
+      bias_ = distinct(in_.bias).to(type_);
       if (guarded(Guard::masked_rows)) {
         dead_rows_ = bias_.amax(-1, true) == -INFINITY;
         bias_ = bias_.masked_fill(dead_rows_, 0);
       }
       bias_ = bias_.expand({q.size(0), q.size(1), q.size(2), k.size(2)});
+      // torch_musa too gives the flash form a mask whose leading dimensions may have the size 1.
+      if (flash_) bias_ = distinct(bias_).expand({-1, -1, -1, k.size(2)}).contiguous();
     }
     MUDNN(op_.SetComputeMode(compute_mode(type_)));
     MUDNN(op_.SetEmbedDim(q.size(1) * v.size(3)));
@@ -152,8 +154,7 @@ class Attention {
     const int64_t rows =
         flash_ ? length
                : std::clamp<int64_t>(kScoresAtOnce / (heads * keys), 1, in_.causal ? kCausalRows : length);
-    const int64_t items =
-        flash_ && !bias_.defined() ? batch : std::max<int64_t>(1, kScoresAtOnce / (heads * rows * keys));
+    const int64_t items = flash_ ? batch : std::max<int64_t>(1, kScoresAtOnce / (heads * rows * keys));
     for (int64_t row = 0; row < length; row += rows) {
       const int64_t end_row = std::min(row + rows, length),
                     seen = in_.causal ? std::min(end_row, keys) : keys;

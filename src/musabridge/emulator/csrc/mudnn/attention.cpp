@@ -143,11 +143,12 @@ Status Attention::RunFlashBwd(Handle& handle, Out dq, Out dk, Out dv, In dout_in
       const auto finish = [&](const auto& results) {
         p.store(outputs, {std::get<0>(results), std::get<1>(results), std::get<2>(results)});
       };
-      if (!p.fusable() || (p.mask.defined() && dout.strides() != y.strides())) {
+      if (!p.fusable()) {
         finish(p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_()));
-      } else if (p.prefers_cudnn() && dout.strides() == y.strides()) {
+      } else if (p.prefers_cudnn() && (p.mask.defined() || dout.strides() == y.strides())) {
+        const at::Tensor like_y = dout.strides() == y.strides() ? dout : at::empty_like(y).copy_(dout);
         const at::Tensor no_seed = at::empty({}, y.options().dtype(at::kLong));
-        finish(at::_scaled_dot_product_cudnn_attention_backward(dout, p.q, p.k, p.v, y, lse.unsqueeze(3),
+        finish(at::_scaled_dot_product_cudnn_attention_backward(like_y, p.q, p.k, p.v, y, lse.unsqueeze(3),
                                                                 no_seed, no_seed, p.mask, {}, {}, p.q.size(2),
                                                                 p.k.size(2), 0, p.causal, p.scale));
       } else if (y.is_cuda()) {
