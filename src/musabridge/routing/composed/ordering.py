@@ -14,7 +14,8 @@ def _has_lines(x: Tensor, dim: int) -> bool:
 
 
 def _sorted_lines(x: Tensor, dim: int) -> _Pair:
-    """Along the last dimension."""
+    """Along the last dimension, with NaN last. A GPU's sort may put a NaN first if its sign bit is set."""
+    x = x.masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x
     return (x.movedim(dim, -1) if x.dim() else x[None]).sort(stable=True)
 
 
