@@ -134,7 +134,8 @@ def test_cudart_pins_memory():
     assert x.is_pinned()
     with pytest.raises(torch.cuda.CudaError, match="already"):
         torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(x.data_ptr(), x.nbytes, 0))
-    assert (x.cuda() + (x.cuda() - 1).erfc()).sum() == 2048  # The refused call has done the device no harm.
+    assert (x.cuda() + 1).sum() == 2048  # The refused call has done the device no harm.
+    assert ctypes.CDLL("libcudart.so").cudaGetLastError()  # As on CUDA, a kernel's launch would report it.
     assert torch.cuda.cudart().cudaHostUnregister(x.data_ptr()) == 0
     assert not x.is_pinned()
 

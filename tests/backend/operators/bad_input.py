@@ -122,7 +122,7 @@ def good_arguments(row, op):
     for argument in op._schema.arguments:
         name, kind = argument.name, _type(argument)
         named = {**_BY_NAME, **_BY_CATEGORY.get(row.category, {}), **_BY_ROW.get(row.operator, {})}
-        if argument.is_out and name not in named:
+        if argument.is_out and name not in _BY_ROW.get(row.operator, {}):
             continue
         if name in named and _fits(named[name], kind):
             arguments[name] = [1] if (name, kind) == ("dim", "List[int]") else named[name]

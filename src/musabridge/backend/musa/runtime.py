@@ -31,25 +31,19 @@ class Runtime:
     def musaGetErrorString(self, error: int) -> str:
         return str(self._library.musaGetErrorString(int(error)).decode())
 
-    def _result(self, error: int) -> int:
-        """The caller gets it here, so the next kernel's launch must not report it again."""
-        if error:
-            self._library.musaGetLastError()
-        return musaError(error)
-
     def musaHostRegister(self, pointer: int, size: int, flags: int) -> int:
-        return self._result(
+        return musaError(
             self._library.musaHostRegister(ctypes.c_void_p(pointer), ctypes.c_size_t(size), flags)
         )
 
     def musaHostUnregister(self, pointer: int) -> int:
-        return self._result(self._library.musaHostUnregister(ctypes.c_void_p(pointer)))
+        return musaError(self._library.musaHostUnregister(ctypes.c_void_p(pointer)))
 
     def musaStreamCreate(self, handle_address: int) -> int:
-        return self._result(self._library.musaStreamCreate(ctypes.c_void_p(handle_address)))
+        return musaError(self._library.musaStreamCreate(ctypes.c_void_p(handle_address)))
 
     def musaStreamDestroy(self, handle: int) -> int:
-        return self._result(self._library.musaStreamDestroy(ctypes.c_void_p(handle)))
+        return musaError(self._library.musaStreamDestroy(ctypes.c_void_p(handle)))
 
 
 @functools.cache
