@@ -61,7 +61,8 @@ def toolkit_names(folders: Iterable[Path]) -> set[str]:
     declared = {
         "".join(found) for path in headers for found in DECLARED.findall(code_of(path.read_text("latin-1")))
     }
-    return set(filter(PREFIXED.fullmatch, declared))
+    # The toolkit defines this one only to say that it is gone.
+    return set(filter(PREFIXED.fullmatch, declared)) - {"__CUDACC_VER__"}
 
 
 def text_faults(
@@ -104,7 +105,9 @@ def flipped(pairs: set[tuple[str, str]]) -> set[str]:
     if not pairs:
         return set()
     old, new = zip(*pairs, strict=True)
-    nvcc: dict[str, object] = {**declared_versions(), "__CUDACC__": 1, "__NVCC__": 1}
+    # Clang always acts as nvcc does under --expt-relaxed-constexpr.
+    defined = "__CUDACC__", "__NVCC__", "__CUDACC_RELAXED_CONSTEXPR__"
+    nvcc: dict[str, object] = {**declared_versions(), **dict.fromkeys(defined, 1)}
     mcc: dict[str, object] = {"__MUSACC__": "", "__MUSA__": 1, "MUSA_VERSION": 50100, "MUSART_VERSION": 50100}
     others = set(re.findall(r"\b[A-Z_]\w*", " ".join(old))) - {*nvcc, *mcc, "__CUDA_ARCH__", "__has_include"}
     found = set()
@@ -151,4 +154,4 @@ if __name__ == "__main__":
     parser.add_argument("--toolkit", type=Path, nargs="*", default=[Path("/usr/local/cuda/include")])
     args = parser.parse_args()
     known = toolkit_names(args.toolkit)
-    sys.exit(1 if sum(check(project, known) for project in sorted(args.corpus.iterdir())) else 0)
+    sys.exit(1 if sum(check(project, known) for project in sorted(args.corpus.glob("[!.]*"))) else 0)

@@ -67,7 +67,7 @@ def _col2im(
         .flatten(-2)
     )
     padded = parts.new_zeros(*parts.shape[:-1], height * width).index_add_(-1, places.reshape(-1), parts)
-    inner = (
+    inner: Tensor = (
         padded.unflatten(-1, (height, width))
         .narrow(-2, padding[0], sizes[0])
         .narrow(-1, padding[1], sizes[1])
