@@ -1,5 +1,6 @@
-// The middle of attention: from a tile of scores to its weights, with a bias, a causal mask and dropout, and backward
-// to the scores' gradient. The backward pass draws the same numbers again, so no mask or weight is kept.
+// The middle of attention: from a tile of scores to its weights, with a bias, a causal mask and dropout, and
+// backward to the scores' gradient. The backward pass draws the same numbers again, so no mask or weight is
+// kept.
 #include "launch.muh"
 
 // Lanes that share a row. A shuffle of this width acts alike on warps of 32 and of 128.
@@ -12,11 +13,13 @@ struct alignas(4 * sizeof(T)) Four {
 
 // Philox-4x32-10 (Salmon and others, 2011).
 DEVICE Four<unsigned> philox(unsigned long long key, unsigned long long row, unsigned place) {
-  unsigned a = place, b = 0, c = unsigned(row), d = unsigned(row >> 32), k0 = unsigned(key), k1 = unsigned(key >> 32);
+  unsigned a = place, b = 0, c = unsigned(row), d = unsigned(row >> 32), k0 = unsigned(key),
+           k1 = unsigned(key >> 32);
 #pragma unroll
   for (int round = 0; round < 10; ++round, k0 += 0x9e3779b9, k1 += 0xbb67ae85) {
     const unsigned long long first = 0xd2511f53ull * a, second = 0xcd9e8d57ull * c;
-    a = unsigned(second >> 32) ^ b ^ k0, b = unsigned(second), c = unsigned(first >> 32) ^ d ^ k1, d = unsigned(first);
+    a = unsigned(second >> 32) ^ b ^ k0, b = unsigned(second), c = unsigned(first >> 32) ^ d ^ k1,
+    d = unsigned(first);
   }
   return {{a, b, c, d}};
 }
@@ -24,7 +27,8 @@ DEVICE Four<unsigned> philox(unsigned long long key, unsigned long long row, uns
 template <class Exact>
 struct Weigh : Items {
   using S = typename Exact::Stored;
-  // The tile's first head, counted over the whole batch, and its first query. A row holds `room` groups of four.
+  // The tile's first head, counted over the whole batch, and its first query. A row holds `room` groups of
+  // four.
   Long first_head, first_query, queries, keys, room;
   Long heads, length, causal;
   // Null without dropout. A draw below the threshold drops a weight.
@@ -47,8 +51,10 @@ struct Weigh : Items {
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
       const int key = 4 * group + k;
-      if (key >= row.seen) x.at[k] = -INFINITY;
-      else if (bias.data) x.at[k] += bias.load(row.in_bias + key * bias.stride[3]);
+      if (key >= row.seen)
+        x.at[k] = -INFINITY;
+      else if (bias.data)
+        x.at[k] += bias.load(row.in_bias + key * bias.stride[3]);
     }
     return x;
   }
@@ -75,15 +81,19 @@ struct Weigh : Items {
   DEVICE void operator()(Long item) const {
     const int lane = int(item % kLanes), groups = int(keys + 3) / 4;
     Long head = item / kLanes;
-    const Long start = head * room, query = first_query + peel(head, queries), number = (head += first_head) * length + query;
+    const Long start = head * room, query = first_query + peel(head, queries),
+               number = (head += first_head) * length + query;
     const Long own_head = peel(head, heads);
-    const Row row = {start, causal ? lesser(query + 1, keys) : keys, bias.offset(head, own_head, query), number};
+    const Row row = {start, causal ? lesser(query + 1, keys) : keys, bias.offset(head, own_head, query),
+                     number};
 
     // One pass finds the largest score, and sums relative to the largest so far.
     float top = -INFINITY, total = 0, dot = 0;
     for (int group = lane; group < groups; group += kLanes) {
-      const Four<float> x = masked(row, group), dy = d_scores ? gradient(row, group, kept(row, group)) : Four<float>{};
-      const float higher = fmaxf(fmaxf(top, fmaxf(x.at[0], x.at[1])), fmaxf(x.at[2], x.at[3])), shrink = below(top, higher);
+      const Four<float> x = masked(row, group),
+                        dy = d_scores ? gradient(row, group, kept(row, group)) : Four<float>{};
+      const float higher = fmaxf(fmaxf(top, fmaxf(x.at[0], x.at[1])), fmaxf(x.at[2], x.at[3])),
+                  shrink = below(top, higher);
       top = higher, total *= shrink, dot *= shrink;
 #pragma unroll
       for (int k = 0; k < 4; ++k) {

@@ -1,5 +1,5 @@
-// The CTC loss (Graves and others, 2006), in logarithms. A state is a label of the target, or a blank between two.
-// It computes in double, since the gradient is a small difference of large logarithms.
+// The CTC loss (Graves and others, 2006), in logarithms. A state is a label of the target, or a blank between
+// two. It computes in double, since the gradient is a small difference of large logarithms.
 #include "launch.muh"
 #include "real.muh"
 
@@ -13,8 +13,12 @@ struct Alignment {
 
   DEVICE Long states(Long item) const { return 2 * lengths(1, item) + 1; }
   DEVICE Long steps(Long item) const { return lengths(2, item); }
-  DEVICE Long given(Long item, Long state) const { return state % 2 ? targets(lengths(0, item) + state / 2) : blank; }
-  DEVICE Long label(Long item, Long state) const { return clamped(given(item, state), 0LL, scores.size[2] - 1); }
+  DEVICE Long given(Long item, Long state) const {
+    return state % 2 ? targets(lengths(0, item) + state / 2) : blank;
+  }
+  DEVICE Long label(Long item, Long state) const {
+    return clamped(given(item, state), 0LL, scores.size[2] - 1);
+  }
 };
 
 // The sums over all paths that reach each state, from the start or from the end.
@@ -48,8 +52,8 @@ struct Paths : Blocks {
 };
 EXPORT(paths, Paths, double)
 
-// Subtracts from the probabilities each state's share of all paths. One thread has a whole time step of an item, so
-// that the order of its sums is fixed.
+// Subtracts from the probabilities each state's share of all paths. One thread has a whole time step of an
+// item, so that the order of its sums is fixed.
 template <class T>
 struct Shares : Items {
   Alignment<T> of;
@@ -61,7 +65,7 @@ struct Shares : Items {
       const Long label = of.label(item, state);
       const T paths = forward(item, time, state) + backward(item, time, state);
       const Long place = gradient.offset(time, item, label);
- gradient.store(place, gradient.load(place) - exp(paths + losses(item) - of.scores(time, item, label)));
+      gradient.store(place, gradient.load(place) - exp(paths + losses(item) - of.scores(time, item, label)));
     }
   }
 };

@@ -13,10 +13,14 @@ struct Distances : Items {
     T total = 0;
     for (Long k = 0; k < a.size[2]; ++k) {
       const T gap = fabs(a(batch, i, k) - b(batch, j, k));
-      if (is_infinite(p)) total = gap > total ? gap : total;
-      else total += p == 2 ? gap * gap : p == 1 ? gap : p == 0 ? minimum(ceil(gap), T(1)) : pow(gap, p);
+      if (is_infinite(p))
+        total = gap > total ? gap : total;
+      else
+        total += p == 2 ? gap * gap : p == 1 ? gap : p == 0 ? minimum(ceil(gap), T(1)) : pow(gap, p);
     }
-    out.store(out.offset(batch, i, j), p == 2 ? sqrt(total) : p == 0 || p == 1 || is_infinite(p) ? total : pow(total, 1 / p));
+    out.store(out.offset(batch, i, j), p == 2                               ? sqrt(total)
+                                       : p == 0 || p == 1 || is_infinite(p) ? total
+                                                                            : pow(total, 1 / p));
   }
 };
 EXPORT(distances, Distances, FLOATS)

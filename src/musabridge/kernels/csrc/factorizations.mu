@@ -1,5 +1,5 @@
-// LU, Cholesky and QR, and the solves that use them, for whole batches of small matrices. They follow LAPACK's
-// conventions for pivots, reflectors and `info`, as torch's results do.
+// LU, Cholesky and QR, and the solves that use them, for whole batches of small matrices. They follow
+// LAPACK's conventions for pivots, reflectors and `info`, as torch's results do.
 #include "complex.muh"
 #include "launch.muh"
 
@@ -24,12 +24,15 @@ struct Scalar<Complex<Real>> {
 
 template <class T>
 struct Matrices : Array<T> {
-  DEVICE T& at(Long batch, Long row, Long column = 0) const { return *this->address(this->offset(batch, row, column)); }
+  DEVICE T& at(Long batch, Long row, Long column = 0) const {
+    return *this->address(this->offset(batch, row, column));
+  }
   DEVICE Long rows() const { return this->size[1]; }
   DEVICE Long columns() const { return this->size[2]; }
 };
 
-#define FOR_THREADS(index, begin, end) for (Long index = (begin) + threadIdx.x; index < (end); index += blockDim.x)
+#define FOR_THREADS(index, begin, end) \
+  for (Long index = (begin) + threadIdx.x; index < (end); index += blockDim.x)
 
 template <class T>
 struct Lu : Blocks {
@@ -44,7 +47,8 @@ struct Lu : Blocks {
     int singular = 0;
     for (Long k = 0; k < lesser(a.rows(), a.columns()); ++k) {
       Long best = k;
-      for (Long i = k + 1; pivots_rows && i < a.rows(); ++i) best = size(a.at(b, i, k)) > size(a.at(b, best, k)) ? i : best;
+      for (Long i = k + 1; pivots_rows && i < a.rows(); ++i)
+        best = size(a.at(b, i, k)) > size(a.at(b, best, k)) ? i : best;
       const T pivot = a.at(b, best, k);
       __syncthreads();
       FOR_THREADS(j, 0, a.columns()) {
@@ -82,7 +86,8 @@ struct Cholesky : Blocks {
       const auto square = S::re(a.at(b, k, k));
       if (!(square > 0)) break;
       __syncthreads();
-      FOR_THREADS(i, k, a.rows()) a.at(b, i, k) = i == k ? S::of(sqrt(square)) : a.at(b, i, k) / S::of(sqrt(square));
+      FOR_THREADS(i, k, a.rows())
+      a.at(b, i, k) = i == k ? S::of(sqrt(square)) : a.at(b, i, k) / S::of(sqrt(square));
       __syncthreads();
     }
     if (threadIdx.x == 0) info.at(b, 0) = k < a.rows() ? int(k + 1) : 0;
@@ -109,7 +114,8 @@ struct Qr : Blocks {
     for (Long k = 0; k < lesser(a.rows(), a.columns()); ++k) {
       const T head = a.at(b, k, k);
       typename S::R rest = fabs(S::im(head));
-      for (Long i = k + 1; i < a.rows(); ++i) rest = hypot(rest, hypot(S::re(a.at(b, i, k)), S::im(a.at(b, i, k))));
+      for (Long i = k + 1; i < a.rows(); ++i)
+        rest = hypot(rest, hypot(S::re(a.at(b, i, k)), S::im(a.at(b, i, k))));
       const T beta = rest == 0 ? head : S::of(-copysign(hypot(S::re(head), rest), S::re(head)));
       const T tau = rest == 0 ? T{} : (beta - head) / beta;
       __syncthreads();
@@ -151,7 +157,8 @@ struct Substitute : Items {
     for (Long step = 0; step < n; ++step) {
       const Long i = upper ? n - 1 - step : step;
       T rest = x.at(b, i, column);
-      for (Long j = upper ? i + 1 : 0; j < (upper ? n : i); ++j) rest = rest - a.at(b, i, j) * x.at(b, j, column);
+      for (Long j = upper ? i + 1 : 0; j < (upper ? n : i); ++j)
+        rest = rest - a.at(b, i, j) * x.at(b, j, column);
       x.at(b, i, column) = has_unit_diagonal ? rest : rest / a.at(b, i, i);
     }
   }

@@ -1,7 +1,24 @@
 // The `_foreach` operators, and GradScaler's unscaling.
 #include "lists.muh"
 
-enum Formula : Long { kCopy, kZero, kNeg, kAbs, kSign, kSqrt, kReciprocal, kAdd, kMul, kDiv, kMinimum, kMaximum, kAddMul, kAddDiv, kLerp, kUnscale };
+enum Formula : Long {
+  kCopy,
+  kZero,
+  kNeg,
+  kAbs,
+  kSign,
+  kSqrt,
+  kReciprocal,
+  kAdd,
+  kMul,
+  kDiv,
+  kMinimum,
+  kMaximum,
+  kAddMul,
+  kAddDiv,
+  kLerp,
+  kUnscale
+};
 
 // Lists 1 to 3 are the operands, and list 0 the result.
 template <class T>
@@ -9,7 +26,8 @@ struct Arithmetic {
   static constexpr int kLists = 4;
   struct Settings {
     Formula formula;
-    // Which operand, if any, is the tensor's number, or else this one on the device. The number is then `alpha`.
+    // Which operand, if any, is the tensor's number, or else this one on the device. The number is then
+    // `alpha`.
     Long numbered;
     Array<T> on_device;
     float* found_infinity;
@@ -24,7 +42,8 @@ struct Arithmetic {
   }
 
   DEVICE void operator()(T (&values)[kLists]) const {
-    values[0] = result(values[1], settings.numbered == 2 ? number : values[2], settings.numbered == 3 ? number : values[3]);
+    values[0] = result(values[1], settings.numbered == 2 ? number : values[2],
+                       settings.numbered == 3 ? number : values[3]);
   }
 
   DEVICE T result(T a, T b, T c) const {
@@ -58,7 +77,9 @@ EXPORT_STEP(arithmetic, Arithmetic)
 
 // The order is 1, 2 or infinite.
 template <class T>
-DEVICE T joined(double order, T a, T b) { return order > 2 ? maximum(a, b) : a + b; }
+DEVICE T joined(double order, T a, T b) {
+  return order > 2 ? maximum(a, b) : a + b;
+}
 
 // Leaves one part of a norm for each block.
 template <class T>
@@ -82,7 +103,8 @@ struct NormParts {
     totals[threadIdx.x] = total;
     for (unsigned half = blockDim.x / 2; half; half /= 2) {
       __syncthreads();
-      if (threadIdx.x < half) totals[threadIdx.x] = joined(settings.order, totals[threadIdx.x], totals[threadIdx.x + half]);
+      if (threadIdx.x < half)
+        totals[threadIdx.x] = joined(settings.order, totals[threadIdx.x], totals[threadIdx.x + half]);
     }
     if (threadIdx.x == 0) settings.parts[block] = totals[0];
   }

@@ -6,7 +6,10 @@
 #include "outcome.muh"
 
 inline musaDataType_t musa_type(Type type) {
-  return type == kFloat ? MUSA_R_32F : type == kDouble ? MUSA_R_64F : type == kComplexFloat ? MUSA_C_32F : MUSA_C_64F;
+  return type == kFloat          ? MUSA_R_32F
+         : type == kDouble       ? MUSA_R_64F
+         : type == kComplexFloat ? MUSA_C_32F
+                                 : MUSA_C_64F;
 }
 
 // Python keeps it, as two words.
@@ -23,9 +26,12 @@ struct MakePlan : Launches {
 
   const char* operator()(Long batches, musaStream_t) {
     Outcome succeeds;
-    if (succeeds(mufftCreate(&plan->handle), "mufftCreate") && succeeds(mufftSetAutoAllocation(plan->handle, 0), "mufftSetAutoAllocation"))
-      succeeds(mufftXtMakePlanMany(plan->handle, int(rank), sizes, nullptr, 1, 1, musa_type(in), nullptr, 1, 1, musa_type(out), batches,
-                                   &plan->work_bytes, musa_type(in > out ? in : out)), "mufftXtMakePlanMany");
+    if (succeeds(mufftCreate(&plan->handle), "mufftCreate") &&
+        succeeds(mufftSetAutoAllocation(plan->handle, 0), "mufftSetAutoAllocation"))
+      succeeds(
+          mufftXtMakePlanMany(plan->handle, int(rank), sizes, nullptr, 1, 1, musa_type(in), nullptr, 1, 1,
+                              musa_type(out), batches, &plan->work_bytes, musa_type(in > out ? in : out)),
+          "mufftXtMakePlanMany");
     return succeeds.error();
   }
 };
@@ -39,7 +45,8 @@ struct Transform : Launches {
 
   const char* operator()(Long, musaStream_t stream) const {
     Outcome succeeds;
-    if (succeeds(mufftSetStream(plan->handle, stream), "mufftSetStream") && succeeds(mufftSetWorkArea(plan->handle, work), "mufftSetWorkArea"))
+    if (succeeds(mufftSetStream(plan->handle, stream), "mufftSetStream") &&
+        succeeds(mufftSetWorkArea(plan->handle, work), "mufftSetWorkArea"))
       succeeds(mufftXtExec(plan->handle, in, out, forward ? MUFFT_FORWARD : MUFFT_INVERSE), "mufftXtExec");
     return succeeds.error();
   }

@@ -37,7 +37,8 @@ struct Taps {
   Taps() = default;
 
   __device__ Taps(const Sampling& how, T coordinate, Long size) {
-    T stretch = T(how.aligned ? size - 1 : size) / 2, place = (coordinate + 1) * stretch - T(how.aligned ? 0 : 0.5);
+    T stretch = T(how.aligned ? size - 1 : size) / 2,
+      place = (coordinate + 1) * stretch - T(how.aligned ? 0 : 0.5);
     if (how.aligned == 2) stretch = 1, place = coordinate;
     if (how.interpolation != kCubic) place = how.padded(place, size, stretch);
     const T below = how.interpolation == kNearest ? rint(place) : floor(place), share = place - below;
@@ -54,7 +55,8 @@ struct Taps {
         T unused = 0;
         const T x = fabs(share + 1 - k);
         source[k] = Long(how.padded(below + k - 1, size, unused)), weight[k] = cubic(x, a);
-        slope[k] = (k < 2 ? stretch : -stretch) * (k == 1 || k == 2 ? (3 * (a + 2) * x - 2 * (a + 3)) * x : ((3 * x - 10) * x + 8) * a);
+        slope[k] = (k < 2 ? stretch : -stretch) *
+                   (k == 1 || k == 2 ? (3 * (a + 2) * x - 2 * (a + 3)) * x : ((3 * x - 10) * x + 8) * a);
       }
     }
   }
@@ -77,13 +79,16 @@ struct GridSample : Items {
       T value = d_grid.data ? y(n, c, d, h, w) : 0;
       for (int tap = 0; tap < ds.count * hs.count * ws.count; ++tap) {
         const int k = tap % ws.count, j = tap / ws.count % hs.count, i = tap / ws.count / hs.count;
-        if (!ds.is_inside(i, x.size[2]) || !hs.is_inside(j, x.size[3]) || !ws.is_inside(k, x.size[4])) continue;
-        const T weight = ds.weight[i] * hs.weight[j] * ws.weight[k], input = x(n, c, ds.source[i], hs.source[j], ws.source[k]);
+        if (!ds.is_inside(i, x.size[2]) || !hs.is_inside(j, x.size[3]) || !ws.is_inside(k, x.size[4]))
+          continue;
+        const T weight = ds.weight[i] * hs.weight[j] * ws.weight[k],
+                input = x(n, c, ds.source[i], hs.source[j], ws.source[k]);
         if (!d_grid.data) {
           value += weight * input;
           continue;
         }
-        if (d_x.data) add_to(d_x.address(d_x.offset(n, c, ds.source[i], hs.source[j], ws.source[k])), weight * value);
+        if (d_x.data)
+          add_to(d_x.address(d_x.offset(n, c, ds.source[i], hs.source[j], ws.source[k])), weight * value);
         if (how.interpolation == kNearest) continue;
         by_w += value * input * ds.weight[i] * hs.weight[j] * ws.slope[k];
         by_h += value * input * ds.weight[i] * hs.slope[j] * ws.weight[k];

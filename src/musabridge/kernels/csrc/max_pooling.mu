@@ -36,7 +36,9 @@ struct MaxPool : Items {
 
   DEVICE void operator()(Long item) const {
     const Voxel at(item, y);
-    const Span ds = span(depth, at, at.d, y.size[2], x.size[2]), hs = span(height, at, at.h, y.size[3], x.size[3]), ws = span(width, at, at.w, y.size[4], x.size[4]);
+    const Span ds = span(depth, at, at.d, y.size[2], x.size[2]),
+               hs = span(height, at, at.h, y.size[3], x.size[3]),
+               ws = span(width, at, at.w, y.size[4], x.size[4]);
     T best = -INFINITY;
     Long position = (ds.begin * x.size[3] + hs.begin) * x.size[4] + ws.begin;
     for (Long d = ds.begin; d < ds.end; d += ds.step) {

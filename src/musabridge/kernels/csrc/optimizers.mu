@@ -44,7 +44,8 @@ struct Adam : Optimizer<T> {
     beta1 = T(settings.beta1), beta2 = T(settings.beta2), epsilon = T(settings.epsilon);
     rest1 = T(1 - settings.beta1), rest2 = T(1 - settings.beta2);
     // 1 - beta^count, without a power in double, which some cards are slow at.
-    step = this->rate / -expm1(*member.count * log1p(-rest1)), root = sqrt(-expm1(*member.count * log1p(-rest2)));
+    step = this->rate / -expm1(*member.count * log1p(-rest1)),
+    root = sqrt(-expm1(*member.count * log1p(-rest2)));
     return true;
   }
 

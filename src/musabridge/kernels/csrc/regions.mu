@@ -20,14 +20,21 @@ struct Bins : Items {
   };
 
   DEVICE Bin locate(Long item) const {
-    const Long column = peel(item, y.size[3]), row = peel(item, y.size[2]), fast = peel(item, by_channel ? y.size[0] : y.size[1]);
+    const Long column = peel(item, y.size[3]), row = peel(item, y.size[2]),
+               fast = peel(item, by_channel ? y.size[0] : y.size[1]);
     const Long region = by_channel ? fast : item, own = by_channel ? item : fast;
     const Long channel = is_sensitive ? (own * y.size[2] + row) * y.size[3] + column : own;
     const T image = regions(region, 0);
     const bool is_valid = image > -1 && image < x.size[0];
     if (!is_valid) check.fail(x.size[0]);
     if (is_sensitive && !backward) notes.store(notes.offset(region, own, row, column), channel);
-    return {region, row, column, channel, y.offset(region, own, row, column), x.offset(is_valid ? Long(image) : 0, channel), is_valid};
+    return {region,
+            row,
+            column,
+            channel,
+            y.offset(region, own, row, column),
+            x.offset(is_valid ? Long(image) : 0, channel),
+            is_valid};
   }
 
   // Forward it gives the weighted input.
@@ -66,16 +73,20 @@ struct Align : Bins<T> {
   DEVICE void operator()(Long item) const {
     const auto bin = this->locate(item);
     if (!bin.is_valid) return;
-    const Line down = line(bin.region, 2, bin.row, this->y.size[2], this->x.size[2]), across = line(bin.region, 1, bin.column, this->y.size[3], this->x.size[3]);
-    const T count = T(this->is_sensitive ? down.count * across.count : greater(down.count * across.count, 1LL));
+    const Line down = line(bin.region, 2, bin.row, this->y.size[2], this->x.size[2]),
+               across = line(bin.region, 1, bin.column, this->y.size[3], this->x.size[3]);
+    const T count =
+        T(this->is_sensitive ? down.count * across.count : greater(down.count * across.count, 1LL));
     const T weight = this->backward ? 1 / count : 1;
     T total = 0, v, u;
     for (Long i = 0, top, bottom; i < down.count; ++i) {
       if (!down.taps(i, top, bottom, v)) continue;
       for (Long j = 0, left, right; j < across.count; ++j) {
         if (!across.taps(j, left, right, u)) continue;
-        total += this->touch(bin, top, left, weight * (1 - v) * (1 - u)) + this->touch(bin, top, right, weight * (1 - v) * u) +
-                 this->touch(bin, bottom, left, weight * v * (1 - u)) + this->touch(bin, bottom, right, weight * v * u);
+        total += this->touch(bin, top, left, weight * (1 - v) * (1 - u)) +
+                 this->touch(bin, top, right, weight * (1 - v) * u) +
+                 this->touch(bin, bottom, left, weight * v * (1 - u)) +
+                 this->touch(bin, bottom, right, weight * v * u);
       }
     }
     if (!this->backward) this->y.store(bin.at, total / count);
@@ -95,27 +106,32 @@ struct Pool : Bins<T> {
     const T width = T(greater(edge(corner + 2) - edge(corner) + !this->is_sensitive, 1LL)) / bins;
     // torchvision leaves out the last row and column of sensitive bins, but only forward.
     const Long limit = size - (this->is_sensitive && !this->backward);
-    return {clamped(Long(floor(bin * width)) + edge(corner), 0LL, limit), clamped(Long(ceil((bin + 1) * width)) + edge(corner), 0LL, limit)};
+    return {clamped(Long(floor(bin * width)) + edge(corner), 0LL, limit),
+            clamped(Long(ceil((bin + 1) * width)) + edge(corner), 0LL, limit)};
   }
 
   DEVICE void operator()(Long item) const {
     const auto bin = this->locate(item);
-    const Long height = this->x.size[2], width = this->x.size[3], note = this->notes.offset(bin.region, bin.channel, bin.row, bin.column);
+    const Long height = this->x.size[2], width = this->x.size[3],
+               note = this->notes.offset(bin.region, bin.channel, bin.row, bin.column);
     if (!bin.is_valid) return;
     if (this->backward && !this->is_sensitive) {
       const Long winner = this->notes.load(note);
       if (winner >= 0 && winner < height * width) this->touch(bin, winner / width, winner % width, 1);
       return;
     }
-    const Span down = span(bin.region, 2, bin.row, this->y.size[2], height), across = span(bin.region, 1, bin.column, this->y.size[3], width);
+    const Span down = span(bin.region, 2, bin.row, this->y.size[2], height),
+               across = span(bin.region, 1, bin.column, this->y.size[3], width);
     const Long area = greater(down.end - down.begin, 0LL) * greater(across.end - across.begin, 0LL);
     T result = this->is_sensitive || area == 0 ? 0 : -FLT_MAX;
     Long winner = -1;
     for (Long h = down.begin; h < down.end; ++h) {
       for (Long w = across.begin; w < across.end; ++w) {
         const T value = this->touch(bin, h, w, this->is_sensitive ? T(1) / area : 1);
-        if (this->is_sensitive) result += value;
-        else if (value > result) result = value, winner = h * width + w;
+        if (this->is_sensitive)
+          result += value;
+        else if (value > result)
+          result = value, winner = h * width + w;
       }
     }
     if (!this->backward) this->y.store(bin.at, result);

@@ -5,8 +5,21 @@
 #include "volumes.muh"
 
 // The first five take one input as it is.
-enum Rule : Long { kSame, kNearest, kNearestExact, kReflect, kReplicate, kLinear, kCubic, kSmoothLinear, kSmoothCubic,
-  kAverage, kAverageWithPadding, kWindowSum, kAdaptiveAverage };
+enum Rule : Long {
+  kSame,
+  kNearest,
+  kNearestExact,
+  kReflect,
+  kReplicate,
+  kLinear,
+  kCubic,
+  kSmoothLinear,
+  kSmoothCubic,
+  kAverage,
+  kAverageWithPadding,
+  kWindowSum,
+  kAdaptiveAverage
+};
 
 struct Axis {
   Rule rule;
@@ -42,7 +55,8 @@ struct Taps {
       first = Long(floor(place)) - (rule == kCubic), phase = place - first;
     } else if (rule <= kSmoothCubic) {
       const T centre = scale * (at + T(0.5)), reach = greater(scale, T(1)) * (rule == kSmoothLinear ? 1 : 2);
-      first = greater(Long(centre - reach + T(0.5)), 0LL), count = lesser(Long(centre + reach + T(0.5)), in) - first;
+      first = greater(Long(centre - reach + T(0.5)), 0LL),
+      count = lesser(Long(centre + reach + T(0.5)), in) - first;
       phase = centre - T(0.5) - first, step = 1 / greater(scale, T(1));
       T total = 0;
       for (Long k = 0; k < count; ++k) total += weight(k);
@@ -50,7 +64,8 @@ struct Taps {
     } else if (rule == kAdaptiveAverage) {
       first = adaptive_start(at, out, in), count = adaptive_end(at, out, in) - first, factor = T(1) / count;
     } else {
-      const Long start = at * axis.stride - axis.padding, end = lesser(start + axis.window, in + axis.padding);
+      const Long start = at * axis.stride - axis.padding,
+                 end = lesser(start + axis.window, in + axis.padding);
       first = greater(start, 0LL), count = lesser(end, in) - first;
       if (rule != kWindowSum) factor = T(1) / (rule == kAverage ? count : end - start);
     }
@@ -61,7 +76,8 @@ struct Taps {
   DEVICE T weight(Long k) const {
     const T distance = fabs((k - phase) * step);
     if (rule == kLinear || rule == kSmoothLinear) return factor * greater(1 - distance, T(0));
-    if (rule == kCubic || rule == kSmoothCubic) return distance < 2 ? factor * cubic(distance, T(rule == kCubic ? -0.75 : -0.5)) : 0;
+    if (rule == kCubic || rule == kSmoothCubic)
+      return distance < 2 ? factor * cubic(distance, T(rule == kCubic ? -0.75 : -0.5)) : 0;
     return factor;
   }
 };
@@ -76,7 +92,8 @@ struct Blend : Items {
 
   DEVICE void operator()(Long item) const {
     const Voxel at(item, y, by_plane);
-    const Taps<T> ds(depth, at.d, y.size[2], x.size[2]), hs(height, at.h, y.size[3], x.size[3]), ws(width, at.w, y.size[4], x.size[4]);
+    const Taps<T> ds(depth, at.d, y.size[2], x.size[2]), hs(height, at.h, y.size[3], x.size[3]),
+        ws(width, at.w, y.size[4], x.size[4]);
     T value = backward ? y.load(at.in(y)) * T(factor) : 0;
     for (Long d = 0; d < ds.count; ++d) {
       for (Long h = 0; h < hs.count; ++h) {
@@ -85,8 +102,10 @@ struct Blend : Items {
         for (Long w = 0; w < ws.count; ++w) {
           const Long place = row + ws.source(w) * x.stride[4];
           const T weight = outer * ws.weight(w);
-          if (backward) add_to(x.address(place), weight * value);
-          else value += weight * x.load(place);
+          if (backward)
+            add_to(x.address(place), weight * value);
+          else
+            value += weight * x.load(place);
         }
       }
     }
@@ -103,7 +122,8 @@ struct Pick : Items {
 
   DEVICE void operator()(Long item) const {
     const Voxel at(item, y);
-    y.store(at.in(y), x(at.n, at.c, depth.source(at.d, x.size[2]), height.source(at.h, x.size[3]), width.source(at.w, x.size[4])));
+    y.store(at.in(y), x(at.n, at.c, depth.source(at.d, x.size[2]), height.source(at.h, x.size[3]),
+                        width.source(at.w, x.size[4])));
   }
 };
 EXPORT(pick, Pick, FLOATS, Long, COMPLEXES)

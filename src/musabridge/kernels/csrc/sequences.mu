@@ -1,4 +1,5 @@
-// All steps of a recurrent layer, each a product and a cell. Python would take longer to queue them than they run.
+// All steps of a recurrent layer, each a product and a cell. Python would take longer to queue them than they
+// run.
 #include "blas.muh"
 #include "cells.muh"
 
@@ -30,8 +31,8 @@ struct Sequence : Launches {
   }
 };
 
-#define EXPORT_SEQUENCE(name, Cell, is_backward) \
-  template <class T> \
+#define EXPORT_SEQUENCE(name, Cell, is_backward)         \
+  template <class T>                                     \
   using Cell##Sequence = Sequence<Cell<T>, is_backward>; \
   EXPORT(name, Cell##Sequence, FLOATS)
 EXPORT_SEQUENCE(lstm, Lstm, false)

@@ -1,5 +1,5 @@
-// muSOLVER and muBLAS on large column-major matrices, as torch_musa's MUSASolver.cpp and MUSABlas.cpp call them from
-// SDK 4.3 on. muSOLVER takes muBLAS's handle.
+// muSOLVER and muBLAS on large column-major matrices, as torch_musa's MUSASolver.cpp and MUSABlas.cpp call
+// them from SDK 4.3 on. muSOLVER takes muBLAS's handle.
 #include <musolver.h>
 
 #include "blas.muh"
@@ -7,19 +7,23 @@
 template <class T>
 struct Library;
 
-#define CALLS(name, function) \
-  template <class... Arguments> \
-  static auto name(Arguments... arguments) { return function(arguments...); }
-#define LIBRARY(T, Own, size_of_getrf, getrf, potrf, trsm) \
-  template <> \
-  struct Library<T> { \
-    using Element = Own; \
+#define CALLS(name, function)                \
+  template <class... Arguments>              \
+  static auto name(Arguments... arguments) { \
+    return function(arguments...);           \
+  }
+#define LIBRARY(T, Own, size_of_getrf, getrf, potrf, trsm)                                   \
+  template <>                                                                                \
+  struct Library<T> {                                                                        \
+    using Element = Own;                                                                     \
     CALLS(lu_size, size_of_getrf) CALLS(lu, getrf) CALLS(cholesky, potrf) CALLS(solve, trsm) \
   };
 LIBRARY(float, float, musolverDnSgetrf_bufferSize, musolverDnSgetrf, musolverDnSpotrfBatched, mublasStrsm)
 LIBRARY(double, double, musolverDnDgetrf_bufferSize, musolverDnDgetrf, musolverDnDpotrfBatched, mublasDtrsm)
-LIBRARY(Complex<float>, muComplex, musolverDnCgetrf_bufferSize, musolverDnCgetrf, musolverDnCpotrfBatched, mublasCtrsm)
-LIBRARY(Complex<double>, muDoubleComplex, musolverDnZgetrf_bufferSize, musolverDnZgetrf, musolverDnZpotrfBatched, mublasZtrsm)
+LIBRARY(Complex<float>, muComplex, musolverDnCgetrf_bufferSize, musolverDnCgetrf, musolverDnCpotrfBatched,
+        mublasCtrsm)
+LIBRARY(Complex<double>, muDoubleComplex, musolverDnZgetrf_bufferSize, musolverDnZgetrf,
+        musolverDnZpotrfBatched, mublasZtrsm)
 
 // With `work_size`, which is on the host, it only asks how many elements `work` needs.
 template <class T, class Element = typename Library<T>::Element>
@@ -31,9 +35,12 @@ struct LuOf : Launches {
   const char* operator()(Long batches, musaStream_t stream) const {
     Outcome succeeds;
     const mublasHandle_t handle = blas_handle(stream, succeeds);
-    if (work_size && !succeeds.error()) succeeds(Library<T>::lu_size(handle, int(m), int(n), a, int(m), work_size), "getrf_bufferSize");
+    if (work_size && !succeeds.error())
+      succeeds(Library<T>::lu_size(handle, int(m), int(n), a, int(m), work_size), "getrf_bufferSize");
     for (Long b = 0; b < batches && !work_size && !succeeds.error(); ++b)
-      succeeds(Library<T>::lu(handle, int(m), int(n), a + b * m * n, int(m), work, pivots + b * (m < n ? m : n), info + b), "getrf");
+      succeeds(Library<T>::lu(handle, int(m), int(n), a + b * m * n, int(m), work,
+                              pivots + b * (m < n ? m : n), info + b),
+               "getrf");
     return succeeds.error();
   }
 };
@@ -52,7 +59,9 @@ struct Cholesky : Launches {
     Outcome succeeds;
     const mublasHandle_t handle = blas_handle(stream, succeeds);
     if (!succeeds.error())
-      succeeds(Library<T>::cholesky(handle, MUBLAS_FILL_MODE_LOWER, int(n), matrices, int(n), info, int(batches)), "potrfBatched");
+      succeeds(
+          Library<T>::cholesky(handle, MUBLAS_FILL_MODE_LOWER, int(n), matrices, int(n), info, int(batches)),
+          "potrfBatched");
     return succeeds.error();
   }
 };
@@ -69,9 +78,12 @@ struct Substitute : Launches {
     const mublasHandle_t handle = blas_handle(stream, succeeds);
     alignas(16) const T one = {1};
     for (Long b = 0; b < batches && !succeeds.error(); ++b)
-      succeeds(Library<T>::solve(handle, MUBLAS_SIDE_LEFT, upper ? MUBLAS_FILL_MODE_UPPER : MUBLAS_FILL_MODE_LOWER, MUBLAS_OP_N,
-          has_unit_diagonal ? MUBLAS_DIAG_UNIT : MUBLAS_DIAG_NON_UNIT, int(n), int(columns), reinterpret_cast<const Element*>(&one),
-          a + b * n * n, int(n), x + b * n * columns, int(n)), "trsm");
+      succeeds(
+          Library<T>::solve(handle, MUBLAS_SIDE_LEFT, upper ? MUBLAS_FILL_MODE_UPPER : MUBLAS_FILL_MODE_LOWER,
+                            MUBLAS_OP_N, has_unit_diagonal ? MUBLAS_DIAG_UNIT : MUBLAS_DIAG_NON_UNIT, int(n),
+                            int(columns), reinterpret_cast<const Element*>(&one), a + b * n * n, int(n),
+                            x + b * n * columns, int(n)),
+          "trsm");
     return succeeds.error();
   }
 };

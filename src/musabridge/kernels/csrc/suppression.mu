@@ -18,7 +18,8 @@ struct Overlaps : Items {
     Bits found = 0;
     for (Long other = greater(word * kBits, box + 1); other < lesser((word + 1) * kBits, count); ++other) {
       const T x0 = boxes(other, 0), y0 = boxes(other, 1), x1 = boxes(other, 2), y1 = boxes(other, 3);
-      const T shared = greater(lesser(right, x1) - greater(left, x0), T(0)) * greater(lesser(bottom, y1) - greater(top, y0), T(0));
+      const T shared = greater(lesser(right, x1) - greater(left, x0), T(0)) *
+                       greater(lesser(bottom, y1) - greater(top, y0), T(0));
       const T joined = (right - left) * (bottom - top) + (x1 - x0) * (y1 - y0) - shared;
       found |= Bits(shared / joined > T(threshold)) << other % kBits;
     }
@@ -41,7 +42,8 @@ struct Suppress : Blocks {
     const Long words = (count + kBits - 1) / kBits;
     for (Long word = 0; word < words; ++word) {
       const Long first = word * kBits, boxes = lesser(count - first, Long{kBits});
-      for (Long box = threadIdx.x; box < boxes; box += blockDim.x) within[box] = suppresses[(first + box) * words + word];
+      for (Long box = threadIdx.x; box < boxes; box += blockDim.x)
+        within[box] = suppresses[(first + box) * words + word];
       __syncthreads();
       Bits gone = removed[word];
       for (int box = 0; box < boxes; ++box) gone |= gone >> box & 1 ? 0 : within[box];
@@ -49,7 +51,8 @@ struct Suppress : Blocks {
       for (Long later = word + 1 + threadIdx.x; later < words; later += blockDim.x) {
         Bits more = 0;
 #pragma unroll 16
-        for (int box = 0; box < kBits; ++box) more |= suppresses[(first + box) * words + later] & ((gone >> box & 1) - 1);
+        for (int box = 0; box < kBits; ++box)
+          more |= suppresses[(first + box) * words + later] & ((gone >> box & 1) - 1);
         removed[later] |= more;
       }
       __syncthreads();
