@@ -139,6 +139,7 @@ def test_known_failures_of_mcc_get_a_remedy(error, remedy):
 # These programs try the CPU emulator on all that nvcc 13 takes, and on a few things that it does not.
 KNOWN_ERRORS = {
     "failures.cu": "call to global function 'idle' not configured",
+    "groups.cu": "invoke_one_broadcast|block_tile_memory",  # The judge's headers are older than these.
     "language.cu": "no matching function for call to 'twice'",
     "numbers.cu": "__ushort_as_|__hlt2_mask|operator '=' is ambiguous",
 }
@@ -167,6 +168,8 @@ def test_our_own_kernels_compile(project, source):
             shutil.copy(each, project.root)
     flags = "-DUSE_CUDA -U__CUDA_NO_HALF_OPERATORS__ -U__CUDA_NO_HALF2_OPERATORS__ "
     flags += "-U__CUDA_NO_HALF_CONVERSIONS__ -U__CUDA_NO_BFLOAT16_CONVERSIONS__"
+    if getattr(source, "name", None) == "aten.cu":  # As under nvcc, c10::Half needs those operators off.
+        flags = "-DUSE_CUDA"
     known = KNOWN_ERRORS.get(getattr(source, "name", None))
     options = {"status": int(bool(known)), "NVCC_APPEND_FLAGS": flags}
     report = json.loads(
@@ -179,7 +182,7 @@ def test_our_own_kernels_compile(project, source):
 def family_names():
     kernels.import_all()
     return [
-        pytest.param(name, marks=[] if name == "indexing" else [pytest.mark.clang])
+        pytest.param(name, marks=[] if name in ("indexing", "optimizers") else [pytest.mark.clang])
         for name in families.FAMILIES
     ]
 

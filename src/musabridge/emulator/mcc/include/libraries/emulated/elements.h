@@ -4,6 +4,7 @@
 #include <library_types.h>
 #include <muComplex.h>
 #include <musa_bf16.h>
+#include <musa_fp16.h>
 
 #include <complex>
 
