@@ -68,7 +68,7 @@ def test_no_route_on_the_device_takes_a_bad_operand(place, shape, dtype):
         torch._scaled_mm(*operands, out_dtype=torch.bfloat16)
 
 
-@needs_torch("2.9", "indexing of 8-bit floats on the CPU")
+@needs_torch("2.11", "indexing of 8-bit floats on the CPU")
 def test_other_kernels_never_get_these_types(musa):
     code = """
         import torch
