@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Every check that needs an NVIDIA GPU. Run it with a Python that has a CUDA build of torch, pytest and
-# musabridge. Name some of `tests`, `oracles`, `benchmarks` and `extensions` to run only those.
+# Every check that needs an NVIDIA GPU. Run it with a Python that has a CUDA build of torch,
+# musabridge[dev] and what benchmarks/workloads.py needs.
+# Name some of `tests`, `oracles`, `benchmarks` and `extensions` to run only those.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
