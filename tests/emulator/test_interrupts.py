@@ -43,6 +43,7 @@ def test_every_wait_ends_in_a_keyboard_interrupt():
         torch.empty(1 << 24, device="cuda")  # For empty_cache to free.
         # First calls import modules, and Python may drop a Ctrl-C that comes during an import.
         x.unique(), loss.backward(retain_graph=True)
+        torch.cuda.synchronize()
         occupy_for_a_day()
         stream, event = torch.cuda.current_stream(), torch.cuda.current_stream().record_event()
         waits = torch.cuda.synchronize, stream.synchronize, event.synchronize, x[0].item, x.cpu

@@ -105,11 +105,7 @@ void record_stream(const c10::OperatorHandle&, torch::jit::Stack* stack) {
 void item(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   const at::Tensor self = torch::jit::pop(stack).toTensor();
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
-  // Pinned, or the runtime would stage the copy.
-  const at::Tensor host = at::detail::empty_generic({}, pinned_allocator(), c10::DispatchKeySet(CPU),
-                                                    self.scalar_type(), std::nullopt);
-  copy_values(host, self.dim() ? self.as_strided({}, {}) : self, false);
-  stack->emplace_back(host.item());
+  stack->emplace_back(self.as_strided({}, {}).cpu().item());
 }
 
 void zeros(const c10::OperatorHandle&, torch::jit::Stack* stack) {
