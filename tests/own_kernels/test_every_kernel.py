@@ -35,7 +35,7 @@ ENTRIES = {
     ("dtype", "name"), [(dtype, name) for dtype, names in ENTRIES.items() for name in names]
 )
 def test_some_samples(dtype, name, launches):
-    if name == "grid_sampler_3d" and name not in opinfo.database():
+    if name in ("grid_sampler_3d", "cholesky") and name not in opinfo.database():
         pytest.skip("this torch has no such entry")
     findings = opinfo.check(name, dtype, limit=3)
     assert (launches or name == "masked_fill") and findings.routes["forward"].ever_on_device
