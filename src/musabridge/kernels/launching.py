@@ -15,7 +15,7 @@ from musabridge.routing import Kind
 from musabridge.routing.composed.forms import TARGETS
 from musabridge.routing.composed.registry import CALLER
 
-# In the order of `Type` in csrc/array.muh.
+# In the order of `Type` in csrc/array.muh, as is `kTypes` in routing/csrc/launching.h.
 DTYPES = (
     *(torch.float32, torch.float16, torch.bfloat16, torch.float64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),

@@ -67,7 +67,7 @@ def _bitwise_and(a: Tensor, b: Tensor | Number) -> Tensor:
     return torch.as_tensor(number % 2 * flag)
 
 
-@composes("bitwise_not", accepts=lambda x: is_integer(x))
+@composes("bitwise_not", accepts=is_integer)
 def _bitwise_not(x: Tensor) -> Tensor:
     return -1 - x
 

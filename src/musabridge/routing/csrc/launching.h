@@ -23,7 +23,7 @@ class KernelFields {
           reinterpret_cast<Start>(function)(type, count, run, stream, words_.data(), 8 * std::ssize(words_));
     };
     if (!check_) return queue(), error;
-    run_check({c10::kPrivateUse1, checked_device(-1)}, "an index is out of range for a dimension of size", 0,
+    run_check({c10::kPrivateUse1, checked_device(-1)}, kBadIndex, 0,
               [&](const at::Tensor& flag, int64_t code) {
                 words_[*check_] = reinterpret_cast<intptr_t>(flag.data_ptr());
                 words_[*check_ + 1] = code;

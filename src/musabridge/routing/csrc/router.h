@@ -47,6 +47,7 @@ void run_check(c10::Device device, std::string_view message, int64_t size, const
 
 // router.cpp
 
+constexpr std::string_view kBadIndex = "an index is out of range for a dimension of size";
 // A check that fails if any element of `bad` is true.
 void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size = 0);
 // Throws if the operands are on several.

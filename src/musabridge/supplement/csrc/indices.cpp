@@ -22,11 +22,10 @@ at::Tensor confined(const at::Tensor& index, int64_t size, Negative negative,
   at::Tensor clamped = given.clamp(negative == kCountsFromEnd ? -end : 0, end - 1);
   if (ignored) clamped.masked_fill_(given == *ignored, *ignored);
   const at::Tensor bad = clamped != given;
-  constexpr const char* kMessage = "an index is out of range for a dimension of size";
   if (bad.is_cpu()) {
-    TORCH_CHECK_INDEX(!bad.any().item<bool>(), kMessage, " ", size);
+    TORCH_CHECK_INDEX(!bad.any().item<bool>(), kBadIndex, " ", size);
   } else {
-    fail_if_any(bad, kMessage, size);
+    fail_if_any(bad, kBadIndex, size);
   }
   return clamped.expand_as(index);
 }

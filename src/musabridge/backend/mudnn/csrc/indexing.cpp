@@ -79,7 +79,7 @@ Tensor checked_index(const Tensor& index, int64_t size) {
                bad = at::empty_like(given, at::kBool);
   clip(clamped, at::kLong, given, 0, size - 1);
   binary(bad, at::kLong, dnn::Binary::Mode::NE, clamped, given);
-  fail_if_any(bad, "an index is out of range for a dimension of size", size);
+  fail_if_any(bad, kBadIndex, size);
   return *at::expand_size(clamped, index.sizes());
 }
 

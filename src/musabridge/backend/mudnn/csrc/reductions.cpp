@@ -170,8 +170,9 @@ void count_up(Call& call, const Scalar& start, const Scalar& end, const Scalar& 
   const int64_t count = (span - (by < 0 ? -1 : 1)) / by + 1;
   require(call.result().numel() == 0);
   call.place(0, {count}, {}, call.result().options());
-  const Tensor &out = call.dense_result(), steps = at::empty_like(out);
+  const Tensor& out = call.dense_result();
   if (count == 1) return fill_with(out, start);
+  const Tensor steps = at::empty_like(out);
   fill_with(steps, step);
   cumulate(out, dnn::Cum::Mode::ADD, steps, 0);
   if (first != by) unary(out, at::kLong, dnn::Unary::Mode::ADD, out, first - by);

@@ -81,6 +81,7 @@ class Handle {
 
 class Tensor {
  public:
+  // The 8-bit floats are from torch_musa's aten/utils/Utils.cpp.
   enum class Type {
     FLOAT,
     DOUBLE,
