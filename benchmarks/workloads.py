@@ -2,7 +2,7 @@
 
     workloads.py [NAME ...]
 
-Each side has one process, and the two take turns at each workload. It needs transformers, diffusers,
+Each side has one process, and the two take turns at each step. It needs transformers, diffusers,
 timm, torchvision and torch_geometric. Weights and inputs are random, and the same on both sides.
 """
 
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,36 +26,54 @@ SIDES = {
     "musa": [sys.executable, "-m", "musabridge", "run", "--emulate", "nvidia", "--no-fallback"],
 }
 MEAN, WORST, MEMORY, ERROR = 1.20, 1.6, 1.25, 0.05
+STEPS = 11
 
 
-def measure(name: str, file: str) -> dict[str, float]:
-    torch.manual_seed(0)
-    step, probe = WORKLOADS[name]()
-    torch.save(probe().detach().float().cpu(), file)
-    step(), step()
-    torch.cuda.synchronize()
-    torch.cuda.reset_peak_memory_stats()
-    times: list[float] = []
-    while len(times) < 9 and sum(times) < 3:
+class Side:
+    """What a worker process does when it is asked."""
+
+    def prepare(self, name: str, file: str) -> None:
+        vars(self).clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.manual_seed(0)
+        self.step, probe = WORKLOADS[name]()
+        torch.save(probe().detach().float().cpu(), file)
+        self.seconds(), self.seconds()
+        torch.cuda.reset_peak_memory_stats()
+
+    def seconds(self) -> float:
         start = time.perf_counter()
-        step()
+        self.step()
         torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return {"seconds": statistics.median(times), "bytes": torch.cuda.max_memory_allocated()}
+        return time.perf_counter() - start
+
+    def peak_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated()
 
 
 def serve() -> None:
     warnings.simplefilter("ignore")
-    answers, sys.stdout = sys.stdout, sys.stderr
+    side, answers, sys.stdout = Side(), sys.stdout, sys.stderr
     for line in sys.stdin:
-        print(json.dumps(measure(*json.loads(line))), file=answers, flush=True)
-        gc.collect()
-        torch.cuda.empty_cache()
+        method, *arguments = json.loads(line)
+        print(json.dumps(getattr(side, method)(*arguments)), file=answers, flush=True)
 
 
 def ask(worker: Any, *question: str) -> Any:
     print(json.dumps(question), file=worker.stdin, flush=True)
-    return json.loads(worker.stdout.readline() or sys.exit(f"{question[0]} failed"))
+    return json.loads(worker.stdout.readline() or sys.exit(f"A worker failed at: {' '.join(question)}"))
+
+
+def measure(workers: dict[str, Any], name: str, folder: str) -> tuple[float, float, float, float]:
+    """CUDA's seconds, the ratios of time and memory, and the error."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda side: ask(workers[side], "prepare", name, f"{folder}/{side}"), workers))
+    rounds = [[ask(worker, "seconds") for worker in workers.values()] for _ in range(STEPS)]
+    cuda, musa = map(statistics.median, zip(*rounds, strict=True))
+    cuda_bytes, musa_bytes = (ask(worker, "peak_bytes") for worker in workers.values())
+    expected, actual = (torch.load(Path(folder, side)) for side in workers)
+    return cuda, musa / cuda, musa_bytes / cuda_bytes, float((actual - expected).norm() / expected.norm())
 
 
 def main(names: list[str]) -> int:
@@ -65,14 +84,9 @@ def main(names: list[str]) -> int:
     print(f"{'':16} {'CUDA':>9} {'time':>6} {'memory':>6} {'error':>8}")
     with tempfile.TemporaryDirectory() as folder:
         for name in names or WORKLOADS:
-            cuda, musa = (ask(worker, name, f"{folder}/{side}") for side, worker in workers.items())
-            expected, actual = (torch.load(Path(folder, side)) for side in SIDES)
-            error = float((actual - expected).norm() / expected.norm())
-            rows.append((musa["seconds"] / cuda["seconds"], musa["bytes"] / cuda["bytes"], error))
-            print(
-                "{:16} {:6.1f} ms {:6.2f} {:6.2f} {:8.1e}".format(name, cuda["seconds"] * 1000, *rows[-1]),
-                flush=True,
-            )
+            seconds, *row = measure(workers, name, folder)
+            rows.append(row)
+            print("{:16} {:6.1f} ms {:6.2f} {:6.2f} {:8.1e}".format(name, seconds * 1000, *row), flush=True)
     for worker in workers.values():
         worker.communicate()
     times, memories, errors = zip(*rows, strict=True)
