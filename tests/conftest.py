@@ -29,6 +29,8 @@ def musa(_backend):
 
     musabridge.activate()
     torch.manual_seed(0)
+    if backend := sys.modules.get("musabridge.backend._C"):
+        backend.forget_plans()  # They would hide what a test patches in a route.
     yield torch.musa
     musabridge.deactivate()
 

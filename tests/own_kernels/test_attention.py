@@ -60,6 +60,15 @@ def test_it_is_torchs_attention_with_the_weights_that_it_drops(
     assert launches.count("attention.weigh") > 3
 
 
+@pytest.mark.parametrize(("batch", "heads", "keys"), [(3, 2, 600), (1, 2, 16), (3, 1, 16)])
+def test_tiles_of_items_or_of_heads_with_long_or_aligned_rows(batch, heads, keys):
+    shapes = [(batch, length, heads, 8) for length in (5, keys, keys)]
+    given = [torch.randn(shape).transpose(1, 2).requires_grad_() for shape in shapes]
+    given.append(torch.randn(batch, 1, 5, keys))
+    actual = with_gradients(lambda *given: OPERATOR(*given, 1e-12)[0], given, "cuda")
+    torch.testing.assert_close(actual, with_gradients(attend, given, "cpu"))
+
+
 def test_each_call_and_each_replay_draws_afresh():
     given = [each.detach().cuda() for each in operands()]
     first, second = (OPERATOR(*given, None, 0.5)[0] for _ in range(2))

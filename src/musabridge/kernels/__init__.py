@@ -17,8 +17,8 @@ from musabridge.core import settings
 from musabridge.core.sdk import Sdk
 
 _MODULES = """
-    attention bags cells complex_moves ctc distances elementwise float8 fourier grids indexing linear_algebra
-    lists max_pooling optimizers products resampling sequences sweeps vision
+    attention bags cells complex_moves ctc distances elementwise float8 fourier grids indexing layer_norm
+    linear_algebra lists max_pooling optimizers products resampling sequences sweeps vision
 """.split()
 
 

@@ -4,6 +4,7 @@ It goes a tile at a time, with two products and one kernel between them. Scores 
 kernel. The backward pass makes them again, so memory does not grow with the square of the length.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,23 +12,43 @@ import torch
 from torch import Tensor
 
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import launch
+from musabridge.kernels.launching import LANES, address, launch
 from musabridge.kernels.products import BLAS, multiply, operand_type
 from musabridge.kernels.registry import serves
-from musabridge.routing.composed.registry import broadcasts_to
+from musabridge.routing.composed.registry import broadcasts_to, is_expanded
 
 ATTENTION = Family("attention")
 _OPERATOR = "_scaled_dot_product_fused_attention_overrideable"
 _SCORES_AT_ONCE = 1 << 25
 # Short tiles let causal attention skip most of the keys that it would only mask.
 _CAUSAL_QUERIES = 256
-_LANES, _ALIGNMENT = 32, 8
+# `kGroup` in csrc/attention.mu.
+_GROUP = 8
 
 
 class _Tile(NamedTuple):
-    heads: slice
+    """A product takes a batch with one stride, so either `items` or `heads` is a single one."""
+
+    items: int | slice
+    heads: int | slice
     queries: slice
     keys: slice
+
+    def of_queries(self, x: Tensor) -> Tensor:
+        return x[self.items, self.heads, self.queries]
+
+    def of_keys(self, x: Tensor) -> Tensor:
+        return x[self.items, self.heads, self.keys]
+
+
+def _in_order_of(model: Tensor, width: int, dtype: torch.dtype) -> Tensor:
+    """As on CUDA, a result keeps its operand's order of dimensions. Views and compiled code count on it."""
+    if width == model.size(3) and (like := torch.empty_like(model, dtype=dtype)).stride(3) == 1:
+        return like
+    batch, heads, length, _ = model.shape
+    if model.stride(1) >= model.stride(2):
+        return model.new_empty(batch, heads, length, width, dtype=dtype)
+    return model.new_empty(batch, length, heads, width, dtype=dtype).transpose(1, 2)
 
 
 class _Attention:
@@ -47,36 +68,40 @@ class _Attention:
         self._q, self._k, self._v = map(self._by_head, (q, k, v))
         self._scale = width**-0.5 if scale is None else scale
         self._bias = None if bias is None else bias.expand(*q.shape[:3], self._keys)
-        self._dropout = seed.data_ptr() if dropout else 0, int(dropout * 2**32), 1 / (1 - dropout)
+        self._dropout = address(seed if dropout else None), round(dropout * 2**16), 1 / (1 - dropout)
         self._queries = max(
             1, min(self._length, _SCORES_AT_ONCE // self._keys, _CAUSAL_QUERIES if causal else self._length)
         )
 
     def _by_head(self, x: Tensor) -> Tensor:
-        repeated = x[:, :, None].expand(-1, -1, self._heads // x.size(1), -1, -1)
-        return repeated.to(self._dtype).contiguous().flatten(0, 2)
+        repeated = (
+            x[:, :, None].expand(-1, -1, self._heads // x.size(1), -1, -1).flatten(1, 2).to(self._dtype)
+        )
+        return repeated if repeated.stride(3) == 1 and not is_expanded(repeated) else repeated.contiguous()
 
-    def _like(self, result: Tensor, model: Tensor) -> Tensor:
-        """As on CUDA, it keeps its operand's order of dimensions, which views and compiled code count on."""
-        result = result.unflatten(0, (self._batch, model.size(1), -1))
-        result = result[:, :, 0] if result.size(2) == 1 else result.sum(2)
-        if result.shape == model.shape and model.stride(3) == 1 and not model.is_contiguous():
-            return torch.empty_like(model).copy_(result)
-        if model.stride(1) >= model.stride(2):
+    @staticmethod
+    def _like(result: Tensor, model: Tensor) -> Tensor:
+        if result.size(1) == model.size(1):
             return result.to(model.dtype)
-        return model.new_empty(result.transpose(1, 2).shape).transpose(1, 2).copy_(result)
+        total = result.unflatten(1, (model.size(1), -1)).sum(2)
+        return _in_order_of(model, model.size(3), model.dtype).copy_(total)
 
     def _tiles(self) -> Iterator[_Tile]:
+        fewer, more = sorted((self._batch, self._heads))
         for first in range(0, self._length, self._queries):
             queries = slice(first, min(first + self._queries, self._length))
             seen = min(queries.stop, self._keys) if self._causal else self._keys
             step = max(1, _SCORES_AT_ONCE // (self._queries * seen))
-            for head in range(0, len(self._q), step):
-                yield _Tile(slice(head, head + step), queries, slice(seen))
+            for single, start in itertools.product(range(fewer), range(0, more, step)):
+                several = slice(start, start + step)
+                if self._batch > self._heads:
+                    yield _Tile(several, single, queries, slice(seen))
+                else:
+                    yield _Tile(single, several, queries, slice(seen))
 
     @staticmethod
     def _scores(a: Tensor, b: Tensor, scale: float) -> Tensor:
-        room = b.size(1) + -b.size(1) % _ALIGNMENT
+        room = b.size(1) + -b.size(1) % _GROUP
         return multiply(
             a.new_empty((*a.shape[:2], room), dtype=torch.float32)[..., : b.size(1)], a, b.mT, scale
         )
@@ -88,42 +113,47 @@ class _Attention:
 
     def _weigh(self, tile: _Tile, d_weights: Tensor | None = None) -> list[Tensor]:
         """The weights, and with their gradient that of the scores too."""
-        scores = self._scores(self._q[tile.heads, tile.queries], self._k[tile.heads, tile.keys], self._scale)
+        scores = self._scores(tile.of_queries(self._q), tile.of_keys(self._k), self._scale)
         pairs = [(each, self._narrower(each)) for each in (scores, d_weights) if each is not None]
-        addresses = [each.data_ptr() for pair in pairs for each in pair] + [0, 0] * (2 - len(pairs))
-        place = tile.heads.start, tile.queries.start, *scores.shape[1:], scores.stride(1) // 4
-        whole = self._heads, self._length, self._causal
-        count = len(scores) * scores.size(1) * _LANES
-        launch(ATTENTION, "weigh", self._dtype, count, place, whole, self._dropout, self._bias, addresses)
+        addresses = [address(each) for pair in pairs for each in pair] + [0, 0] * (2 - len(pairs))
+        firsts = [each.start if isinstance(each, slice) else each for each in (tile.items, tile.heads)]
+        place = firsts, isinstance(tile.items, slice), tile.queries.start, *scores.shape[1:]
+        whole = scores.stride(1) // _GROUP, self._heads, self._length, self._causal
+        count = len(scores) * scores.size(1) * LANES
+        launch(ATTENTION, "weigh", self._dtype, count, place, whole, self._dropout, self._bias, 0, addresses)
         return [result for _, result in pairs]
 
     def forward(self, q: Tensor) -> Tensor:
-        out = self._q.new_empty(*self._q.shape[:2], self._v.size(2))
+        out = _in_order_of(q, self._v.size(3), self._dtype)
         for tile in self._tiles():
-            multiply(out[tile.heads, tile.queries], self._weigh(tile)[0], self._v[tile.heads, tile.keys])
-        return self._like(out, q)
+            multiply(tile.of_queries(out), self._weigh(tile)[0], tile.of_keys(self._v))
+        return out.to(q.dtype)
 
     def backward(
         self, gradient: Tensor, operands: Sequence[Tensor], bias: Tensor | None
     ) -> tuple[Tensor | None, ...]:
-        d_out, d_q = self._by_head(gradient), torch.empty_like(self._q)
+        d_out, d_q = self._by_head(gradient), _in_order_of(operands[0], self._q.size(3), self._dtype)
         # Several tiles of queries add to the gradients of the keys and values.
         adds = self._causal or self._queries < self._length
         d_k, d_v = (
-            torch.zeros_like(x, dtype=torch.float32) if adds else torch.empty_like(x)
-            for x in (self._k, self._v)
+            _in_order_of(
+                given if given.shape == x.shape else x, x.size(3), torch.float32 if adds else x.dtype
+            )
+            for given, x in zip(operands[1:], (self._k, self._v), strict=True)
         )
-        d_bias = None if bias is None else d_q.new_zeros(len(d_q), self._length, self._keys)
+        if adds:
+            d_k.zero_(), d_v.zero_()
+        d_bias = None if bias is None else d_q.new_zeros(*d_q.shape[:3], self._keys)
         for tile in self._tiles():
-            queries, keys = (tile.heads, tile.queries), (tile.heads, tile.keys)
-            weights, d_scores = self._weigh(tile, self._scores(d_out[queries], self._v[keys], 1))
-            multiply(d_v[keys], weights.mT, d_out[queries], 1, adds)
-            multiply(d_q[queries], d_scores, self._k[keys], self._scale)
-            multiply(d_k[keys], d_scores.mT, self._q[queries], self._scale, adds)
+            rows = tile.of_queries(d_out)
+            weights, d_scores = self._weigh(tile, self._scores(rows, tile.of_keys(self._v), 1))
+            multiply(tile.of_keys(d_v), weights.mT, rows, 1, adds)
+            multiply(tile.of_queries(d_q), d_scores, tile.of_keys(self._k), self._scale)
+            multiply(tile.of_keys(d_k), d_scores.mT, tile.of_queries(self._q), self._scale, adds)
             if d_bias is not None:
                 d_bias[tile].copy_(d_scores)
         if d_bias is not None and bias is not None:
-            d_bias = d_bias.unflatten(0, (self._batch, -1)).sum_to_size(bias.shape).to(bias.dtype)
+            d_bias = d_bias.sum_to_size(bias.shape).to(bias.dtype)
         return *map(self._like, (d_q, d_k, d_v), operands), d_bias
 
 

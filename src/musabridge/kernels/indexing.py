@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import CHECK, MAX_RANK, launch, offered, ordered_run, summed_type, viewed
+from musabridge.kernels.launching import (
+    CHECK,
+    MAX_RANK,
+    address,
+    launch,
+    offered,
+    ordered_run,
+    summed_type,
+    viewed,
+)
 from musabridge.kernels.registry import serves
 from musabridge.routing.composed import indexing as composed
 from musabridge.routing.composed.registry import is_dim, is_expanded, shares_memory
@@ -319,6 +328,16 @@ def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
         source,
     )
     return out
+
+
+@serves("nonzero", needs=_NEEDS, accepts=lambda x: x.dim() and x.numel())
+def _nonzero(x: Tensor) -> Tensor:
+    """As on CUDA, the host waits to learn how many there are."""
+    ranks = (x if x.dtype == torch.bool else x != 0).reshape(-1).cumsum(0)
+    rows = ranks.new_empty(int(ranks[-1]), x.dim())
+    shape = viewed(ranks, x.shape, [0] * x.dim())
+    launch(INDEXING, "coordinates", torch.int64, len(ranks), address(ranks), address(rows), shape)
+    return rows
 
 
 def add_at_positions(gradient: Tensor, x: Tensor, positions: Tensor, sides: int) -> Tensor:

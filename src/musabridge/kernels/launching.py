@@ -22,6 +22,8 @@ DTYPES = (
     *(torch.complex64, torch.complex128),
 )
 MAX_RANK = 8
+# The threads that share a row, in the kernels that include csrc/lanes.muh.
+LANES = 32
 # Stands among the fields for the place where a kernel reports a bad index.
 CHECK = ...
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
@@ -42,6 +44,11 @@ def is_available(family: Family) -> bool:
 def viewed(x: Tensor, shape: Sequence[int], strides: Sequence[int]) -> slice:
     """Like `as_strided`, but only for a kernel. A slice is the quickest triple that is no other field."""
     return slice(x, shape, strides)
+
+
+def address(x: Tensor | None) -> slice | int:
+    """A field that is only a pointer. Unlike the number from `data_ptr`, it lets the call have a plan."""
+    return 0 if x is None else slice(x, None, None)
 
 
 def launch(family: Family, name: str, dtype: torch.dtype, count: int, *fields: Any, run: int = 1) -> None:

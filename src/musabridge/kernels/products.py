@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import DTYPES, launch
+from musabridge.kernels.launching import DTYPES, address, launch
 from musabridge.kernels.registry import serves
 from musabridge.routing import Kind
 from musabridge.routing.composed.registry import broadcasts_to
@@ -29,7 +29,7 @@ def _layout(x: Tensor) -> tuple[bool, int] | None:
 
 def product(out: Tensor, a: Tensor, b: Tensor, alpha: complex = 1, beta: complex = 0) -> tuple[Any, ...]:
     """The fields of `Product` in csrc/blas.muh. muBLAS sees each row-major matrix as its transpose."""
-    matrices = [(x.data_ptr(), DTYPES.index(x.dtype), _layout(x) or (), x.stride(0)) for x in (b, a, out)]
+    matrices = [(address(x), DTYPES.index(x.dtype), _layout(x) or (), x.stride(0)) for x in (b, a, out)]
     scales = map(float, (alpha.real, alpha.imag, beta.real, beta.imag))
     return len(out), out.size(2), out.size(1), a.size(2), *scales, *matrices
 

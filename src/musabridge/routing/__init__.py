@@ -53,4 +53,7 @@ def give_python_routes(router: Router, *more: str) -> None:
         kinds = (_load_kernel(name) if router.stream and _load_kernel else 0) if kernel else Kind.ANY
         return int(kinds if kinds and composed.load(router, name, kernel) else 0)
 
-    router.compiled.use_python_routes(router.key, load)
+    def remedy(name: str) -> str:
+        return str(importlib.import_module(f"{__name__}.composed.refusals").remedy(name))
+
+    router.compiled.use_python_routes(router.key, load, remedy)

@@ -32,6 +32,12 @@ def _attended(x: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, q.flip(3), q, dropout_p=1e-12, is_causal=True)[:, 0]
 
 
+def _normalized(x: Tensor) -> Tensor:
+    """Its float32 statistics show the sums of a row's threads."""
+    rows = x.detach().view(4, 60).half()
+    return torch.native_layer_norm(rows.float() if x.is_cpu else rows, [60], None, None, 1e-5)[2]
+
+
 def _recurred(kind: type[torch.nn.RNNBase], x: Tensor) -> Any:
     torch.manual_seed(0)
     return kind(6, 7, bidirectional=True).to(x.device)(x.flatten(0, 1))  # type: ignore[arg-type, call-arg]
@@ -84,6 +90,7 @@ _CALLS: dict[str, Callable[[Tensor], Any]] = {
     "lists": functools.partial(_stepped, functools.partial(torch.optim.AdamW, foreach=True)),
     "optimizers": functools.partial(_stepped, functools.partial(torch.optim.AdamW, fused=True)),
     "attention": _attended,
+    "layer_norm": _normalized,
     "recurrent": lambda x: [_recurred(kind, x) for kind in (torch.nn.LSTM, torch.nn.GRU)],
     "factorizations": functools.partial(_factorized, 9),
     "musolver": functools.partial(_factorized, 70),

@@ -1,18 +1,22 @@
 // The middle of attention: from a tile of scores to its weights, with a bias, a causal mask and dropout, and
 // backward to the scores' gradient. The backward pass draws the same numbers again, so no mask or weight is
 // kept.
-#include "launch.muh"
+#include "lanes.muh"
 
-// Lanes that share a row. A shuffle of this width acts alike on warps of 32 and of 128.
-constexpr int kLanes = 32;
+// A lane takes this many neighbouring keys at a time.
+constexpr int kGroup = 8;
 
 template <class T>
-struct alignas(4 * sizeof(T)) Four {
-  T at[4];
+struct alignas(16) Group {
+  T at[kGroup];
+};
+
+struct Draws {
+  unsigned at[4];
 };
 
 // Philox-4x32-10 (Salmon and others, 2011).
-DEVICE Four<unsigned> philox(unsigned long long key, unsigned long long row, unsigned place) {
+DEVICE Draws philox(unsigned long long key, unsigned long long row, unsigned place) {
   unsigned a = place, b = 0, c = unsigned(row), d = unsigned(row >> 32), k0 = unsigned(key),
            k1 = unsigned(key >> 32);
 #pragma unroll
@@ -27,103 +31,142 @@ DEVICE Four<unsigned> philox(unsigned long long key, unsigned long long row, uns
 template <class Exact>
 struct Weigh : Items {
   using S = typename Exact::Stored;
-  // The tile's first head, counted over the whole batch, and its first query. A row holds `room` groups of
-  // four.
-  Long first_head, first_query, queries, keys, room;
+  // The tile's matrices are of successive items of the batch, or else of successive heads. A row holds `room`
+  // groups.
+  Long first_item, first_head, by_items, first_query, queries, keys, room;
   Long heads, length, causal;
-  // Null without dropout. A draw below the threshold drops a weight.
+  // Null without dropout. A draw of 16 bits below the threshold drops a weight.
   const Long* seed;
   Long threshold;
   double rescale;
   Array<float> bias;
+  Long has_bias_in_groups;
   // The last two are null in the forward pass. Results may take the place of their inputs.
-  const Four<float>* scores;
-  Four<S>* weights;
-  const Four<float>* d_weights;
-  Four<S>* d_scores;
+  const Group<float>* scores;
+  Group<S>* weights;
+  const Group<float>* d_weights;
+  Group<S>* d_scores;
 
-  struct Row {
-    Long start, seen, in_bias, number;
-  };
-
-  DEVICE Four<float> masked(const Row& row, int group) const {
-    Four<float> x = scores[row.start + group];
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      const int key = 4 * group + k;
-      if (key >= row.seen)
-        x.at[k] = -INFINITY;
-      else if (bias.data)
-        x.at[k] += bias.load(row.in_bias + key * bias.stride[3]);
-    }
-    return x;
+  void prepare() {
+    has_bias_in_groups = bias.data && Access<Exact>::suits(bias.type) && bias.stride[3] == 1 &&
+                         (keys | bias.stride[0] | bias.stride[1] | bias.stride[2]) % kGroup == 0 &&
+                         size_t(bias.data) % alignof(Group<S>) == 0;
   }
 
-  DEVICE Four<float> kept(const Row& row, int group) const {
-    if (!seed) return {{1, 1, 1, 1}};
-    const Four<unsigned> draws = philox(*seed, row.number, group);
-    Four<float> factors;
+  struct Row {
+    Long start, in_bias, number;
+    int seen;
+  };
+
+  // The masked scores, the weights' gradient after dropout, and a bit for each weight that is kept.
+  struct Piece {
+    Group<float> x, dy;
+    unsigned kept;
+  };
+
+  DEVICE unsigned draw(const Row& row, int group) const {
+    if (!seed) return ~0u;
+    const Draws draws = philox(*seed, row.number, group);
+    unsigned kept = 0;
 #pragma unroll
-    for (int k = 0; k < 4; ++k) factors.at[k] = draws.at[k] < unsigned(threshold) ? 0 : float(rescale);
-    return factors;
+    for (int k = 0; k < kGroup; ++k)
+      kept |= unsigned((draws.at[k / 2] >> k % 2 * 16 & 0xffff) >= unsigned(threshold)) << k;
+    return kept;
   }
 
   // The padding of a row holds anything.
-  DEVICE Four<float> gradient(const Row& row, int group, const Four<float>& factors) const {
-    Four<float> x = d_weights[row.start + group];
+  DEVICE Piece read(const Row& row, int group) const {
+    Piece piece = {scores[row.start + group], d_scores ? d_weights[row.start + group] : Group<float>{},
+                   draw(row, group)};
+    const int first = kGroup * group;
+    if (has_bias_in_groups) {
+      const Group<S> added = static_cast<const Group<S>*>(bias.data)[row.in_bias / kGroup + group];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) x.at[k] = 4 * group + k < row.seen ? x.at[k] * factors.at[k] : 0;
-    return x;
+      for (int k = 0; k < kGroup; ++k) piece.x.at[k] += widen(added.at[k]);
+    } else if (bias.data) {
+#pragma unroll
+      for (int k = 0; k < kGroup; ++k) {
+        if (first + k < row.seen) piece.x.at[k] += bias.load(row.in_bias + (first + k) * bias.stride[3]);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < kGroup; ++k) {
+      const bool is_seen = first + k < row.seen;
+      piece.x.at[k] = is_seen ? piece.x.at[k] : -INFINITY;
+      piece.dy.at[k] = is_seen && piece.kept >> k & 1 ? piece.dy.at[k] * float(rescale) : 0;
+    }
+    return piece;
   }
 
-  static DEVICE float below(float x, float top) { return x == -INFINITY ? 0 : expf(x - top); }
+  static DEVICE float below(float x, float top) { return x == -INFINITY ? 0 : __expf(x - top); }
+
+  // Sums relative to the largest score so far.
+  struct Sums {
+    float top = -INFINITY, total = 0, dot = 0;
+
+    DEVICE void raise(float higher) {
+      const float shrink = below(top, higher);
+      top = higher, total *= shrink, dot *= shrink;
+    }
+
+    DEVICE void add(const Piece& piece) {
+      float higher = top;
+#pragma unroll
+      for (int k = 0; k < kGroup; ++k) higher = fmaxf(higher, piece.x.at[k]);
+      raise(higher);
+#pragma unroll
+      for (int k = 0; k < kGroup; ++k) {
+        const float share = below(piece.x.at[k], top);
+        total += share, dot += share * piece.dy.at[k];
+      }
+    }
+  };
+
+  DEVICE void write(Long place, const Piece& piece, const Sums& sums) const {
+    // As in torch, a row that is wholly masked gives zeros.
+    const float inverse = sums.total == 0 ? 0 : 1 / sums.total;
+    Group<float> weight;
+    Group<S> y;
+#pragma unroll
+    for (int k = 0; k < kGroup; ++k) {
+      weight.at[k] = below(piece.x.at[k], sums.top) * inverse;
+      narrow(y.at[k], weight.at[k] * (piece.kept >> k & 1 ? float(rescale) : 0));
+    }
+    weights[place] = y;
+    if (!d_scores) return;
+#pragma unroll
+    for (int k = 0; k < kGroup; ++k) narrow(y.at[k], weight.at[k] * (piece.dy.at[k] - sums.dot * inverse));
+    d_scores[place] = y;
+  }
 
   DEVICE void operator()(Long item) const {
-    const int lane = int(item % kLanes), groups = int(keys + 3) / 4;
-    Long head = item / kLanes;
-    const Long start = head * room, query = first_query + peel(head, queries),
-               number = (head += first_head) * length + query;
-    const Long own_head = peel(head, heads);
-    const Row row = {start, causal ? lesser(query + 1, keys) : keys, bias.offset(head, own_head, query),
-                     number};
+    const int lane = int(item % kLanes), groups = int(keys + kGroup - 1) / kGroup;
+    Long matrix = item / kLanes;
+    const Long start = matrix * room, query = first_query + peel(matrix, queries);
+    const Long own_item = first_item + (by_items ? matrix : 0), head = first_head + (by_items ? 0 : matrix);
+    const Row row = {start, bias.offset(own_item, head, query), (own_item * heads + head) * length + query,
+                     int(causal ? lesser(query + 1, keys) : keys)};
 
-    // One pass finds the largest score, and sums relative to the largest so far.
-    float top = -INFINITY, total = 0, dot = 0;
-    for (int group = lane; group < groups; group += kLanes) {
-      const Four<float> x = masked(row, group),
-                        dy = d_scores ? gradient(row, group, kept(row, group)) : Four<float>{};
-      const float higher = fmaxf(fmaxf(top, fmaxf(x.at[0], x.at[1])), fmaxf(x.at[2], x.at[3])),
-                  shrink = below(top, higher);
-      top = higher, total *= shrink, dot *= shrink;
+    // A lane's first pieces stay in registers, and it reads the others twice.
+    constexpr int kHeld = 2;
+    Piece held[kHeld];
+    Sums sums;
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        const float share = below(x.at[k], top);
-        total += share, dot += share * dy.at[k];
-      }
+    for (int turn = 0; turn < kHeld; ++turn) {
+      if (const int group = lane + turn * kLanes; group < groups) sums.add(held[turn] = read(row, group));
     }
-    const float own_top = top;
-    for (int far = kLanes / 2; far; far /= 2) top = fmaxf(top, __shfl_xor_sync(~0u, top, far, kLanes));
-    total *= below(own_top, top), dot *= below(own_top, top);
-    for (int far = kLanes / 2; far; far /= 2) {
-      total += __shfl_xor_sync(~0u, total, far, kLanes);
-      if (d_scores) dot += __shfl_xor_sync(~0u, dot, far, kLanes);
-    }
+    for (int group = lane + kHeld * kLanes; group < groups; group += kLanes) sums.add(read(row, group));
 
-    // As in torch, a row that is wholly masked gives zeros.
-    const float inverse = total == 0 ? 0 : 1 / total;
-    for (int group = lane; group < groups; group += kLanes) {
-      const Four<float> x = masked(row, group), factors = kept(row, group);
-      const Four<float> dy = d_scores ? gradient(row, group, factors) : Four<float>{};
-      Four<S> y, dx;
+    sums.raise(largest_of_lanes(sums.top));
+    sums.total = sum_of_lanes(sums.total);
+    if (d_scores) sums.dot = sum_of_lanes(sums.dot);
+
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        const float weight = below(x.at[k], top) * inverse;
-        narrow(y.at[k], weight * factors.at[k]);
-        narrow(dx.at[k], weight * (dy.at[k] - dot * inverse));
-      }
-      weights[start + group] = y;
-      if (d_scores) d_scores[start + group] = dx;
+    for (int turn = 0; turn < kHeld; ++turn) {
+      if (const int group = lane + turn * kLanes; group < groups) write(start + group, held[turn], sums);
     }
+    for (int group = lane + kHeld * kLanes; group < groups; group += kLanes)
+      write(start + group, read(row, group), sums);
   }
 };
 EXPORT(weigh, Weigh, NARROW_FLOATS)

@@ -76,12 +76,15 @@ struct Indexed : Items {
     return offset += position * index.stride, true;
   }
 
-  DEVICE void operator()(Long item) const {
-    Long at[6] = {};
-    find_offsets(at, item, values, x, a.positions, b.positions, c.positions, d.positions);
+  DEVICE void operator()(Long item) const { b.positions.data ? run(item, a, b, c, d) : run(item, a); }
+
+  template <class... Indices>
+  DEVICE void run(Long item, const Indices&... indices) const {
+    Long at[2 + sizeof...(Indices)] = {};
+    find_offsets(at, item, values, x, indices.positions...);
     Long& place = at[1];
-    const bool fits = follow(a, at[2], place) && follow(b, at[3], place) && follow(c, at[4], place) &&
-                      follow(d, at[5], place);
+    int each = 1;
+    const bool fits = (follow(indices, at[++each], place) && ...);
     if (action == kRead) return values.store(at[0], fits ? x.load(place) : T{});
     Piece *const own = static_cast<Piece*>(values.data), *const indexed = static_cast<Piece*>(x.data);
     if (action == kReadPieces) return void(own[at[0]] = fits ? indexed[place] : Piece{});
@@ -92,3 +95,22 @@ struct Indexed : Items {
   }
 };
 EXPORT(indexed, Indexed, FLOATS, Long, COMPLEXES)
+
+// The coordinates of the elements that are not zero.
+template <class T>
+struct Coordinates : Items {
+  // How many such elements there are, up to and including each.
+  const T* ranks;
+  T* rows;
+  Layout x;
+
+  DEVICE void operator()(Long item) const {
+    const Long row = item ? ranks[item - 1] : 0;
+    if (ranks[item] == row) return;
+#pragma unroll
+    for (int dim = kMaxRank - 1; dim >= 0; --dim) {
+      if (dim < x.rank) rows[row * x.rank + dim] = peel(item, x.size[dim]);
+    }
+  }
+};
+EXPORT(coordinates, Coordinates, Long)

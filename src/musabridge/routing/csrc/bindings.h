@@ -21,6 +21,8 @@ inline void bind_router(pybind11::module_& module) {
     const pybind11::gil_scoped_release without_gil;
     return packed.start(function, type, count, run, stream);
   });
+  module.def("planned_calls", planned_calls);
+  module.def("forget_plans", forget_plans);
   module.def("has_own_routes", has_own_routes);
   module.def("route_names", route_names);
   module.def("forbid_fallbacks", forbid_fallbacks);

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "router.h"
+#include "plans.h"
 
 namespace musabridge {
 namespace {
@@ -120,6 +120,13 @@ c10::OperatorHandle host_operator(const c10::OperatorHandle& op, torch::jit::Sta
     arguments.insert(arguments.begin() + 3, c10::IValue());  // bias_sizes
     return aten_operator("convolution_backward");
   }
+  // The SVD's drivers are cuSOLVER's, and differ only in speed and accuracy.
+  const auto driver = [&]() -> auto& {
+    return arguments[op.schema().argumentIndexWithName("driver").value()];
+  };
+  if (name.starts_with("_linalg_svd")) driver() = c10::IValue();
+  // CUDA's default, which also decides which results are filled.
+  if (name.starts_with("linalg_lstsq") && driver().isNone()) driver() = "gels";
   return op;
 }
 
@@ -219,6 +226,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::D
 }
 
 void note_fallback(const std::string& name, const std::function<std::string()>& describe_operands) {
+  spoil_plan();
   if (any_capture_underway()) {
     refuse_capture(c10::str(name, "(", describe_operands(), ")"),
                    "it has no MUSA kernel, and runs on the host", "call it outside the graph");

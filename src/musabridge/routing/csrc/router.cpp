@@ -4,6 +4,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "plans.h"
+
 namespace musabridge {
 namespace {
 
@@ -33,6 +35,7 @@ constexpr const char* kCompressedViews[] = {"crow_indices", "col_indices", "ccol
 enum PythonRoute { kKernel, kComposition };
 c10::DispatchKey python_key = c10::DispatchKey::Undefined;
 PythonLoader& load_python_route = *new PythonLoader;
+PythonRemedy& remedy_for = *new PythonRemedy;
 thread_local bool python_declined = false;
 thread_local std::vector<std::pair<c10::OperatorHandle, PythonRoute>> python_calls;
 
@@ -96,7 +99,10 @@ bool run_python(const c10::OperatorHandle& op, Stack& stack, c10::Device) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   const std::pair call(op, route);
   const bool recursive = std::find(python_calls.begin(), python_calls.end(), call) != python_calls.end();
-  if (recursive || !(route == kKernel ? fit_kernel(op, arguments) : has_only_mudnn_types(arguments)))
+  if (recursive) return false;
+  // A composition sees operands of other types only where no route comes after it.
+  if (!(route == kKernel ? fit_kernel(op, arguments)
+                         : has_only_mudnn_types(arguments) || !has_host_kernel(op)))
     return false;
   Stack own(arguments.begin(), arguments.end());
   python_calls.push_back(call);
@@ -177,8 +183,14 @@ void route_like(torch::Library& aten, c10::DispatchKey host_key, c10::DispatchKe
 }  // namespace
 
 void fail_if_any(const at::Tensor& bad, std::string_view message, int64_t size) {
-  run_check(bad.device(), message, size, [&](const at::Tensor& flag, int64_t code) {
-    flag.masked_fill_((bad.numel() == 1 ? bad : bad.any()).view({1}), code);
+  const auto check = [text = std::string(message), size](const at::Tensor& found) {
+    run_check(found.device(), text, size,
+              [&](const at::Tensor& flag, int64_t code) { flag.masked_fill_(found, code); });
+  };
+  const at::Tensor found = (bad.numel() == 1 ? bad : bad.any()).view({1});
+  if (!is_recording()) return check(found);
+  record_step({{found}}, [check, options = found.options()](void* const* addresses) {
+    check(at::for_blob(*addresses, {1}).options(options).target_device(options.device()).make_tensor());
   });
 }
 
@@ -208,7 +220,7 @@ void take_routes(const Routes& routes, const c10::OperatorHandle& op, Stack& sta
       false, name_of(op),
       " has no kernel for MUSA, and none for the CPU to fall back on. Its operands were (",
       describe(torch::jit::last(stack, op.schema().arguments().size())), ").\n",
-      "  Remedy: if it belongs to an extension, rebuild that under `musabridge run`.");
+      "  Remedy: ", remedy_for(name_of(op)));
 }
 
 const Routes& own_routes(const std::string& overload) {
@@ -254,7 +266,8 @@ void send_the_rest_to_router(torch::Library& aten, torch::Library& any) {
   }
 }
 
-void use_python_routes(const std::string& key, PythonLoader load) {
+void use_python_routes(const std::string& key, PythonLoader load, PythonRemedy remedy) {
+  remedy_for = std::move(remedy);
   python_key = c10::parseDispatchKey(key);
   load_python_route = std::move(load);
 }

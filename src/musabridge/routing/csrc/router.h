@@ -75,7 +75,9 @@ void send_the_rest_to_router(torch::Library& aten, torch::Library& any);
 // It answers with the kinds of operand that the route is for, which `Kind` in ../__init__.py has too.
 enum Kind { kReal = 1, kInteger = 2, kComplex = 4, kBoolean = 8, kFloat8 = 16 };
 using PythonLoader = std::function<int(const std::string& name, bool kernel)>;
-void use_python_routes(const std::string& key, PythonLoader load);
+// Says what to do about an operator that no route takes.
+using PythonRemedy = std::function<std::string(const std::string& name)>;
+void use_python_routes(const std::string& key, PythonLoader load, PythonRemedy remedy);
 // Tells that function which of the two it is called for.
 bool wants_kernel();
 // Marks the exception that follows its refusal. Any other is the program's error.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../runtime/runtime.h"
-#include "routing/csrc/router.h"
+#include "routing/csrc/plans.h"
 
 namespace musabridge {
 
@@ -30,15 +30,17 @@ inline void require(bool condition) {
 }
 
 // A muDNN or muRAND call that failed. The router adds the operator and its operands.
-struct VendorFailure {
+struct VendorFailure : StepFailure {
   const char* call;
   std::string status;
-  // muDNN does not take these operands, and has done nothing with them.
-  bool is_refusal = false;
 };
 
 [[noreturn]] void report(const VendorFailure& failure, const std::string& name,
                          c10::ArrayRef<c10::IValue> arguments);
+
+// Prepares a call, and follows its plan if it has one.
+void compute(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+             c10::function_ref<void(c10::Device)> long_way);
 
 struct KernelForms {
   Kernel kernel;
@@ -58,7 +60,7 @@ void register_attention();
 void route_everything();
 void route_only(const std::string& key, const std::vector<std::string>& overloads);
 
-// Throws if a number in the program's own call is too large for the operator's type. False if the operator
+// For the program's own calls. Throws if a number is too large for the operator's type. False if the operator
 // has no rule for that.
 bool check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 

@@ -1,6 +1,7 @@
 // Operators on a tensor's memory and shape, not its values.
 #include <ATen/ATen.h>
 #include <ATen/native/ResizeCommon.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/view_native.h>
@@ -43,6 +44,7 @@ void fill_if_asked(c10::function_ref<void()> fill) {
 }
 
 at::Tensor fresh(at::Tensor tensor) {
+  record_allocation(tensor);
   fill_if_asked([&] { at::native::fill_empty_deterministic_(tensor); });
   return tensor;
 }
@@ -71,7 +73,10 @@ void grow(const c10::Storage& storage, const at::Tensor& self, at::IntArrayRef s
   const size_t bytes = strides.empty()
                            ? at::detail::computeStorageNbytesContiguous(sizes, self.itemsize(), offset)
                            : at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset);
-  if (bytes > storage.nbytes()) resize_storage(storage, bytes);
+  if (bytes <= storage.nbytes()) return;
+  const bool is_first_memory = !storage.data() && storage.is_alias_of(self.storage());
+  resize_storage(storage, bytes);
+  is_first_memory ? record_allocation(self) : spoil_plan();
 }
 
 void resize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -105,7 +110,9 @@ void record_stream(const c10::OperatorHandle&, torch::jit::Stack* stack) {
 void item(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   const at::Tensor self = torch::jit::pop(stack).toTensor();
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
-  stack->emplace_back(self.as_strided({}, {}).cpu().item());
+  const at::Tensor host(at::detail::empty_cpu({}, self.scalar_type()));
+  copy_values(host, self.dim() ? self.as_strided({}, {}) : self, false);
+  stack->emplace_back(at::native::_local_scalar_dense_cpu(host));
 }
 
 void zeros(const c10::OperatorHandle&, torch::jit::Stack* stack) {

@@ -41,7 +41,7 @@ void run_multi_tensor(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   // These convert their number once for the whole list, by a rule of their own.
   std::optional<CheckedOperator> checked;
-  if (check_numbers(op, arguments)) checked.emplace(op.operator_name());
+  if (!CheckedOperator::is_underway() && check_numbers(op, arguments)) checked.emplace(op.operator_name());
   if (are_alike(arguments) && kernel_route().serves(op)) {
     const c10::Device device = arguments[0].toListRef()[0].toTensor().device();
     const c10::DeviceGuard on_device(device);

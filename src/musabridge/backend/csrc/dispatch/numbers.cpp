@@ -132,15 +132,14 @@ at::Tensor where_not_number(const at::Tensor& condition, const at::Tensor& x, co
 }
 
 void run_checked_composite(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  check_numbers(op, torch::jit::last(stack, op.schema().arguments().size()));
-  const CheckedOperator checked(op.operator_name());
-  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
+  compute(op, *stack, [&](c10::Device) {
+    op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
+  });
 }
 
 }  // namespace
 
 bool check_numbers(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
-  if (CheckedOperator::is_underway()) return false;
   const std::optional<int> conversion = conversion_of(op.operator_name().name);
   if (!conversion) return false;
   const c10::FunctionSchema& schema = op.schema();

@@ -34,7 +34,7 @@ bool run_kernel(Kernel kernel, const c10::OperatorHandle& op, Stack& stack) {
 
 }  // namespace
 
-void dispatch(const Routes& routes, const c10::OperatorHandle& op, Stack& stack) {
+void compute(const c10::OperatorHandle& op, Stack& stack, c10::function_ref<void(c10::Device)> long_way) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   const c10::Device device = common_device(op, arguments);
   const c10::OptionalDeviceGuard on_device(guarded(Guard::operand_device) ? std::optional(device)
@@ -42,13 +42,20 @@ void dispatch(const Routes& routes, const c10::OperatorHandle& op, Stack& stack)
   // The operators that this one is made of are not the program's to differentiate or to autocast.
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  check_numbers(op, arguments);
+  const bool is_programs_own = !CheckedOperator::is_underway();
   const CheckedOperator checked(op.operator_name());
   try {
-    take_routes(routes, op, stack, device);
+    run_planned(op, stack, current_stream(device.index()), removed_guards << 1 | is_programs_own, [&] {
+      if (is_programs_own) check_numbers(op, arguments);
+      long_way(device);
+    });
   } catch (const VendorFailure& failure) {
     report(failure, name_of(op), arguments);
   }
+}
+
+void dispatch(const Routes& routes, const c10::OperatorHandle& op, Stack& stack) {
+  compute(op, stack, [&](c10::Device device) { take_routes(routes, op, stack, device); });
 }
 
 void register_kernels(const char* route, std::initializer_list<KernelForms> kernels) {

@@ -74,7 +74,7 @@ struct Tile {
 class Attention {
  public:
   Attention(const AttentionInputs& inputs, bool may_flash) : in_(inputs) {
-    const Tensor &q = in_.query, &k = in_.key, &v = in_.value;
+    const Tensor &q = in_.query, &k = in_.key;
     flash_ = may_flash && suits_flash(in_);
     type_ = flash_ ? q.scalar_type() : at::kFloat;
     if (in_.bias.defined()) {
@@ -87,28 +87,17 @@ class Attention {
       // torch_musa too gives the flash form a mask whose leading dimensions may have the size 1.
       if (flash_) bias_ = distinct(bias_).expand({-1, -1, -1, k.size(2)}).contiguous();
     }
-    MUDNN(op_.SetComputeMode(compute_mode(type_)));
-    MUDNN(op_.SetEmbedDim(q.size(1) * v.size(3)));
-    MUDNN(op_.SetHeadsNum(q.size(1)));
-    MUDNN(op_.SetMaskMode(false));
-    MUDNN(op_.SetDropoutP(0));
-    MUDNN(op_.SetTraining(true));
-    if (flash_) MUDNN(op_.SetCausal(in_.causal));
-    set_scale(op_, in_.scale);
   }
 
   void forward(const Tensor& out, const Tensor& logsumexp) {
     for_each_tile([&](const Tile& tile, Operand& q, Operand& k, Operand& v, Operand& mask) {
-      Operand no_dropout(none_);
       if (flash_) {
-        MUDNN(op_.RunFlash(handle(), Operand(tile.queries(out)), Operand(tile.queries(logsumexp)), q, k, v,
-                           mask, no_dropout, scratch()));
+        run([](AttentionOp& op, auto&... all) { MUDNN(op.RunFlash(handle(), all..., scratch())); },
+            Operand(tile.queries(out)), Operand(tile.queries(logsumexp)), q, k, v, mask);
         return;
       }
-      write_as(tile.queries(out), type_, [&](const Tensor& y) {
-        MUDNN(op_.RunMath(handle(), Operand(y), Operand(tile.scores_for(y)), q, k, v, mask, no_dropout,
-                          scratch()));
-      });
+      write_as(tile.queries(out), type_,
+               [&](const Tensor& y) { run_math(Operand(y), Operand(tile.scores_for(y)), q, k, v, mask); });
     });
     if (!flash_) logsumexp.zero_();
     if (dead_rows_.defined()) out.masked_fill_(dead_rows_, 0);
@@ -121,23 +110,21 @@ class Attention {
     // Every tile of queries adds to the gradients of the keys and values.
     if (!flash_) dk.zero_(), dv.zero_();
     for_each_tile([&](const Tile& tile, Operand& q, Operand& k, Operand& v, Operand& mask) {
-      Operand no_dropout(none_);
       const Tensor dout =
           guarded(Guard::dense_flash_gradient) ? input(tile.queries(gradient)) : tile.queries(gradient);
       std::array parts = {tile.queries(dq), tile.keys(dk), tile.keys(dv)};
       if (flash_) {
-        MUDNN(op_.RunFlashBwd(handle(), Operand(parts[0]), Operand(parts[1]), Operand(parts[2]),
-                              Operand(dout), q, k, v, mask, Operand(tile.queries(out)),
-                              Operand(tile.queries(logsumexp)), no_dropout, scratch()));
+        run([](AttentionOp& op, auto&... all) { MUDNN(op.RunFlashBwd(handle(), all..., scratch())); },
+            Operand(parts[0]), Operand(parts[1]), Operand(parts[2]), Operand(dout), q, k, v, mask,
+            Operand(tile.queries(out)), Operand(tile.queries(logsumexp)));
         return;
       }
       Operand weights(tile.scores_for(dout));
-      MUDNN(op_.RunMath(handle(), Operand(at::empty_like(dout)), weights, q, k, v, mask, no_dropout,
-                        scratch()));
+      run_math(Operand(at::empty_like(dout)), weights, q, k, v, mask);
       for (Tensor& part : parts) part = at::empty(part.sizes(), part.options());
-      MUDNN(op_.RunMathBwd(handle(), Operand(parts[0]), Operand(parts[1]), Operand(parts[2]),
-                           Operand(tile.scores_for(dout)), Operand(dout), q, k, v, weights, no_dropout,
-                           scratch()));
+      run([](AttentionOp& op, auto&... all) { MUDNN(op.RunMathBwd(handle(), all..., scratch())); },
+          Operand(parts[0]), Operand(parts[1]), Operand(parts[2]), Operand(tile.scores_for(dout)),
+          Operand(dout), q, k, v, weights);
       tile.queries(dq).copy_(parts[0]);
       tile.keys(dk).add_(parts[1]);
       tile.keys(dv).add_(parts[2]);
@@ -147,6 +134,29 @@ class Attention {
   }
 
  private:
+  // Every form ends with the mask of dropout, which is not used.
+  void run(auto form, const auto&... operands) const {
+    submit(
+        [form, type = type_, flash = flash_, causal = in_.causal, scale = in_.scale,
+         heads = in_.query.size(1), width = in_.value.size(3)](auto&... descriptors) {
+          AttentionOp op;
+          MUDNN(op.SetComputeMode(compute_mode(type)));
+          MUDNN(op.SetEmbedDim(heads * width));
+          MUDNN(op.SetHeadsNum(heads));
+          MUDNN(op.SetMaskMode(false));
+          MUDNN(op.SetDropoutP(0));
+          MUDNN(op.SetTraining(true));
+          if (flash) MUDNN(op.SetCausal(causal));
+          set_scale(op, scale);
+          form(op, descriptors...);
+        },
+        operands..., Operand(none_));
+  }
+
+  void run_math(const auto&... operands) const {
+    run([](AttentionOp& op, auto&... all) { MUDNN(op.RunMath(handle(), all..., scratch())); }, operands...);
+  }
+
   template <class Body>
   void for_each_tile(Body body) const {
     const int64_t batch = in_.query.size(0), heads = in_.query.size(1), length = in_.query.size(2),
@@ -179,7 +189,6 @@ class Attention {
   }
 
   const AttentionInputs& in_;
-  AttentionOp op_;
   bool flash_;
   ScalarType type_;
   Tensor bias_, dead_rows_, none_ = at::empty({0}, at::device(kMusa).dtype(at::kBool));

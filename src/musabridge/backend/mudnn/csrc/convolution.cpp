@@ -11,99 +11,114 @@ bool is_refusal(dnn::Status status) {
   return status == dnn::Status::NOT_SUPPORTED || status == dnn::Status::INVALID_PARAMETER;
 }
 
+struct Forward {
+  using Algorithm = dnn::Convolution::Algorithm;
+  static auto recommend(dnn::Convolution& op, auto&... rest) {
+    return op.GetRecommendForwardAlgorithm(handle(), rest...);
+  }
+  static auto run(dnn::Convolution& op, auto&... rest) { return op.Run(handle(), rest..., scratch()); }
+};
+
+struct InputGradient {
+  using Algorithm = dnn::Convolution::AlgorithmBwdData;
+  static auto recommend(dnn::Convolution& op, auto&... rest) {
+    return op.GetRecommendBackwardDataAlgorithm(handle(), rest...);
+  }
+  static auto run(dnn::Convolution& op, auto&... rest) { return op.RunBwdData(handle(), rest..., scratch()); }
+};
+
+struct WeightGradient {
+  using Algorithm = dnn::Convolution::AlgorithmBwdFilter;
+  static auto recommend(dnn::Convolution& op, auto&... rest) {
+    return op.GetRecommendBackwardFilterAlgorithm(handle(), rest...);
+  }
+  static auto run(dnn::Convolution& op, auto&... rest) {
+    return op.RunBwdFilter(handle(), rest..., scratch());
+  }
+};
+
+// A refusal also prints to stderr, so the algorithm that worked is remembered under `key`.
+template <class Pass>
+void run_accepted(dnn::Convolution& op, const std::vector<int64_t>& key, auto&... operands) {
+  using Algorithm = typename Pass::Algorithm;
+  thread_local std::map<std::vector<int64_t>, Algorithm> after_refusal;
+  Algorithm algorithm;
+  if (const auto known = after_refusal.find(key); known != after_refusal.end()) {
+    algorithm = known->second;
+  } else {
+    MUDNN(Pass::recommend(op, algorithm, operands...));
+  }
+  dnn::Status status = Pass::run(op, operands..., algorithm);
+  for (Algorithm other :
+       {Algorithm::IMPLICIT_GEMM, Algorithm::GEMM, Algorithm::DIRECT, Algorithm::WINOGRAD_NONFUSED}) {
+    if (!is_refusal(status) || !guarded(Guard::convolution_retry)) break;
+    if (other != algorithm) status = Pass::run(op, operands..., other);
+    if (status == dnn::Status::SUCCESS) after_refusal[key] = other;
+  }
+  check_mudnn({launches, status, "Convolution"});
+}
+
 // Names the tensors of the plain convolution y = x * w. A transposed one swaps the roles of x and y.
 class Convolution {
  public:
   // Its results are channels-last if `x` or the weight is, as cuDNN's are.
   Convolution(const Window& window, const Tensor& x, const Tensor& weight, int64_t y_elements)
-      : window_(window), type_(x.scalar_type()), format_(weight.suggest_memory_format()) {
+      : window_(window),
+        type_(x.scalar_type()),
+        format_(weight.suggest_memory_format()),
+        multiplications_(y_elements * (weight.numel() / weight.size(0))) {
     if (format_ == at::MemoryFormat::Contiguous) format_ = x.suggest_memory_format();
-    std::vector<int> pad(window.padding.begin(), window.padding.end()),
-        stride(window.stride.begin(), window.stride.end()),
-        dilation(window.dilation.begin(), window.dilation.end());
-    MUDNN(op_.SetComputeMode(compute_mode(type_, y_elements * (weight.numel() / weight.size(0)))));
-    MUDNN(op_.SetGroups(static_cast<int>(window.groups)));
-    MUDNN(op_.SetNdInfo(static_cast<int>(x.dim() - 2), pad.data(), stride.data(), dilation.data()));
   }
 
   Tensor operand(const Tensor& x) const { return in_format(x, format_, type_); }
 
-  Tensor output(IntArrayRef sizes, const Tensor& x, const Tensor& w) {
-    return run<dnn::Convolution::Algorithm>(
-        sizes, x, w.sizes(), Images(w, format_),
-        [&](auto& algorithm, auto&... tensors) {
-          return op_.GetRecommendForwardAlgorithm(handle(), algorithm, tensors...);
-        },
-        [&](auto algorithm, auto&... tensors) {
-          return op_.Run(handle(), tensors..., algorithm, scratch());
-        });
+  Tensor output(IntArrayRef sizes, const Tensor& x, const Tensor& w) const {
+    return run<Forward>(sizes, x, Images(w, format_));
   }
 
-  Tensor input_gradient(IntArrayRef sizes, const Tensor& dy, const Tensor& w) {
-    if (format_ != at::MemoryFormat::ChannelsLast3d)
-      return input_gradient(sizes, dy, w.sizes(), Images(w, format_));
+  Tensor input_gradient(IntArrayRef sizes, const Tensor& dy, const Tensor& w) const {
+    if (format_ != at::MemoryFormat::ChannelsLast3d) return run<InputGradient>(sizes, dy, Images(w, format_));
     // Here alone, muDNN wants the weight's spatial dimensions first.
     Operand reordered(dense(w.permute({2, 3, 4, 1, 0}), type_));
-    return input_gradient(sizes, dy, w.sizes(), reordered.as(dnn::Tensor::Format::DHWCN));
+    return run<InputGradient>(sizes, dy, reordered.as(dnn::Tensor::Format::DHWCN));
   }
 
-  Tensor input_gradient(IntArrayRef sizes, const Tensor& dy, IntArrayRef w_sizes, dnn::Tensor& w) {
-    return run<dnn::Convolution::AlgorithmBwdData>(
-        sizes, dy, w_sizes, w,
-        [&](auto& algorithm, auto&... tensors) {
-          return op_.GetRecommendBackwardDataAlgorithm(handle(), algorithm, tensors...);
-        },
-        [&](auto algorithm, auto&... tensors) {
-          return op_.RunBwdData(handle(), tensors..., algorithm, scratch());
-        });
-  }
-
-  Tensor weight_gradient(IntArrayRef sizes, const Tensor& x, const Tensor& dy) {
-    return run<dnn::Convolution::AlgorithmBwdFilter>(
-        sizes, x, dy.sizes(), Images(dy, format_),
-        [&](auto& algorithm, auto&... tensors) {
-          return op_.GetRecommendBackwardFilterAlgorithm(handle(), algorithm, tensors...);
-        },
-        [&](auto algorithm, auto&... tensors) {
-          return op_.RunBwdFilter(handle(), tensors..., algorithm, scratch());
-        });
+  Tensor weight_gradient(IntArrayRef sizes, const Tensor& x, const Tensor& dy) const {
+    return run<WeightGradient>(sizes, x, Images(dy, format_));
   }
 
  private:
-  // A refusal also prints to stderr, so the algorithm that worked is remembered.
-  template <class Algorithm, class Recommend, class Attempt>
-  Tensor run(IntArrayRef sizes, const Tensor& first, IntArrayRef second_sizes, dnn::Tensor& b,
-             Recommend recommend, Attempt attempt) {
-    thread_local std::map<std::vector<int64_t>, Algorithm> after_refusal;
+  template <class Pass>
+  Tensor run(IntArrayRef sizes, const Tensor& first, const Operand& second) const {
     const Tensor result = at::empty(sizes, first.options().memory_format(format_));
-    Images out_images(result, format_), first_images(first, format_);
-    dnn::Tensor &out = out_images, &a = first_images;
     std::vector<int64_t> key = {window_.groups, static_cast<int>(type_), static_cast<int>(format_),
                                 current_device()};
-    for (IntArrayRef part :
-         {window_.padding, window_.stride, window_.dilation, sizes, first.sizes(), second_sizes})
+    std::array<c10::SmallVector<int, 3>, 3> window;
+    for (int place = 0; IntArrayRef part : {window_.padding, window_.stride, window_.dilation}) {
+      window[place++].append(part.begin(), part.end());
       key.insert(key.end(), part.begin(), part.end());
-    Algorithm algorithm;
-    if (const auto known = after_refusal.find(key); known != after_refusal.end()) {
-      algorithm = known->second;
-    } else {
-      MUDNN(recommend(algorithm, out, a, b));
     }
-    dnn::Status status = attempt(algorithm, out, a, b);
-    for (Algorithm other :
-         {Algorithm::IMPLICIT_GEMM, Algorithm::GEMM, Algorithm::DIRECT, Algorithm::WINOGRAD_NONFUSED}) {
-      if (!is_refusal(status) || !guarded(Guard::convolution_retry)) break;
-      if (other != algorithm) status = attempt(other, out, a, b);
-      if (status == dnn::Status::SUCCESS) after_refusal[key] = other;
-    }
-    check_mudnn({launches, status, "Convolution"});
+    for (IntArrayRef part : {sizes, first.sizes(), IntArrayRef(second.layout().sizes)})
+      key.insert(key.end(), part.begin(), part.end());
+    submit(
+        [key = std::move(key), window, type = type_, multiplications = multiplications_,
+         groups = static_cast<int>(window_.groups),
+         rank = static_cast<int>(first.dim() - 2)](auto&... operands) {
+          auto [padding, stride, dilation] = window;
+          dnn::Convolution op;
+          MUDNN(op.SetComputeMode(compute_mode(type, multiplications)));
+          MUDNN(op.SetGroups(groups));
+          MUDNN(op.SetNdInfo(rank, padding.data(), stride.data(), dilation.data()));
+          run_accepted<Pass>(op, key, operands...);
+        },
+        Images(result, format_), Images(first, format_), second);
     return result;
   }
 
-  dnn::Convolution op_;
   Window window_;
   ScalarType type_;
   at::MemoryFormat format_;
+  int64_t multiplications_;
 };
 
 void require_convolvable(const Tensor& x, const Tensor& weight, const Window& window) {

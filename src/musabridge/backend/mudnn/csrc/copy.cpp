@@ -36,10 +36,18 @@ bool converts_on_device(const Tensor& to, const Tensor& from) {
          (kMudnnTypes.has(to.scalar_type()) && kMudnnTypes.has(from.scalar_type()));
 }
 
+void copy_bytes(const Tensor& to, const Tensor& from) {
+  take_step({{to}, {from}}, [bytes = to.nbytes()](void* const* addresses) {
+    MUSABRIDGE_CHECK(musaMemcpyAsync(addresses[0], addresses[1], bytes, musaMemcpyDeviceToDevice,
+                                     handle_of(current_stream())));
+  });
+}
+
+// To or from the host.
 void transfer(const Tensor& to, const Tensor& from, musaMemcpyKind kind, bool non_blocking) {
   const c10::Stream stream = current_stream();
   const Tensor& host = to.is_cpu() ? to : from;
-  const bool is_queued = !host.is_cpu() || (non_blocking && is_pinned(host.const_data_ptr()));
+  const bool is_queued = non_blocking && is_pinned(host.const_data_ptr());
   if (!is_queued) {
     refuse_capture("A copy to or from the host, or an operator that needs one,",
                    "the host would have to wait",
@@ -48,7 +56,6 @@ void transfer(const Tensor& to, const Tensor& from, musaMemcpyKind kind, bool no
   }
   MUSABRIDGE_CHECK(
       musaMemcpyAsync(to.data_ptr(), from.const_data_ptr(), to.nbytes(), kind, handle_of(stream)));
-  if (!host.is_cpu()) return;
   if (is_queued) return hold_until_done(host.storage(), stream);
   // The runtime has staged pageable memory on its way up, so only on the way down must the host wait.
   if (!non_blocking || to.is_cpu()) MUSABRIDGE_CHECK(musaStreamSynchronize(handle_of(stream)));
@@ -83,7 +90,7 @@ bool convert_with_kernel(const Tensor& to, const Tensor& from) {
 }
 
 void copy_on_device(const Tensor& to, const Tensor& from) {
-  if (same_bytes(to, from)) return transfer(to, from, musaMemcpyDeviceToDevice, true);
+  if (same_bytes(to, from)) return copy_bytes(to, from);
   if (copy_with_mudnn(to, from)) return;
   if (to.dtype() == from.dtype()) return copy_on_device(as_bits(to), as_bits(from));
   if (from.is_complex() && to.is_complex())
@@ -133,6 +140,7 @@ void copy_between_devices(const Tensor& to, const Tensor& from) {
 
 void copy_stored(const Tensor& to, const Tensor& from, bool non_blocking) {
   const c10::DeviceGuard guard(from.is_cpu() ? to.device() : from.device());
+  if (to.device() != from.device()) spoil_plan();
   if (from.is_cpu()) return upload(to, from, non_blocking);
   if (to.is_cpu()) return download(to, from, non_blocking);
   to.device() == from.device() ? copy_on_device(to, from) : copy_between_devices(to, from);

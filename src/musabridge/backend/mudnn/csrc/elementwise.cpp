@@ -15,8 +15,6 @@ namespace {
 
 using UnaryMode = dnn::Unary::Mode;
 using BinaryMode = dnn::Binary::Mode;
-using Operands = std::array<std::optional<Operand>, 4>;
-using Run = c10::function_ref<void(Operands&)>;
 
 // The operands of one element-wise launch, the output first, in as few dimensions as will describe them.
 class Loop {
@@ -33,7 +31,7 @@ class Loop {
     }
   }
 
-  void launch(Run run, size_t first_dim = 0, at::DimVector offsets = {}) const {
+  void launch(const Submission& run, size_t first_dim = 0, at::DimVector offsets = {}) const {
     offsets.resize(tensors_.size());
     if (std::ssize(sizes_) - static_cast<int64_t>(first_dim) > kMaxRank && guarded(Guard::merge_dims)) {
       for (int64_t step = 0; step < sizes_[first_dim]; ++step) {
@@ -42,12 +40,14 @@ class Loop {
       }
       return;
     }
-    Operands operands;
+    std::array<Operand, 4> operands;
+    c10::SmallVector<const Operand*, 4> used;
     for (size_t i = 0; i < tensors_.size(); ++i) {
-      operands[i].emplace(tensors_[i], offsets[i], IntArrayRef(sizes_).slice(first_dim),
-                          IntArrayRef(strides_[i]).slice(first_dim));
+      operands[i] = {tensors_[i], offsets[i], IntArrayRef(sizes_).slice(first_dim),
+                     IntArrayRef(strides_[i]).slice(first_dim)};
+      used.push_back(&operands[i]);
     }
-    run(operands);
+    submit_all(used, run);
   }
 
  private:
@@ -71,8 +71,8 @@ class Loop {
   c10::SmallVector<at::DimVector, 4> strides_;
 };
 
-void launch_elementwise(const Tensor& out, ScalarType result_type, at::TensorList inputs, Run run,
-                        bool may_alias = true) {
+void launch_elementwise(const Tensor& out, ScalarType result_type, at::TensorList inputs,
+                        const Submission& run, bool may_alias = true) {
   if (nothing_to_do(out)) return;
   bool direct = out.scalar_type() == result_type &&
                 (out.is_non_overlapping_and_dense() || !guarded(Guard::dense_output));
@@ -142,21 +142,31 @@ Scalar times(const Scalar& a, const Scalar& b, ScalarType type) {
 }
 
 void run_fill(const Tensor& out, const Tensor& mask, const Scalar& value) {
-  dnn::Fill op;
-  MUDNN(set_scalar(value, out.scalar_type(), [&](auto number) { return op.SetValue(number); }));
-  Operand flat(out, {out.numel()});
-  MUDNN(mask.defined() ? op.Run(handle(), flat, Operand(mask, {out.numel()})) : op.Run(handle(), flat));
+  submit(
+      [value, type = out.scalar_type(), is_masked = mask.defined()](auto& y, auto& where) {
+        dnn::Fill op;
+        MUDNN(set_scalar(value, type, [&](auto number) { return op.SetValue(number); }));
+        MUDNN(is_masked ? op.Run(handle(), y, where) : op.Run(handle(), y));
+      },
+      Operand(out, {out.numel()}), Operand(mask, {out.numel()}));
+}
+
+template <class Op>
+void configure(Op& op, typename Op::Mode mode, ScalarType type, const std::optional<Scalar>& alpha) {
+  MUDNN(op.SetMode(mode));
+  if (alpha) MUDNN(set_scalar(*alpha, type, [&](auto number) { return op.SetAlpha(number); }));
 }
 
 }  // namespace
 
 void unary(const Tensor& out, ScalarType type, UnaryMode mode, const Tensor& x,
            const std::optional<Scalar>& alpha, const std::optional<Scalar>& beta) {
-  dnn::Unary op;
-  MUDNN(op.SetMode(mode));
-  if (alpha) MUDNN(set_scalar(*alpha, type, [&](auto number) { return op.SetAlpha(number); }));
-  if (beta) MUDNN(set_scalar(*beta, type, [&](auto number) { return op.SetBeta(number); }));
-  const auto run = [&](Operands& operands) { MUDNN(op.Run(handle(), *operands[0], *operands[1])); };
+  const auto run = [=](dnn::Tensor* operands) {
+    dnn::Unary op;
+    configure(op, mode, type, alpha);
+    if (beta) MUDNN(set_scalar(*beta, type, [&](auto number) { return op.SetBeta(number); }));
+    MUDNN(op.Run(handle(), operands[0], operands[1]));
+  };
   if (mode == UnaryMode::IDENTITY || mode == UnaryMode::CAST) return Loop({out, x}).launch(run);
   launch_elementwise(out, compares(mode) ? at::kBool : type, {on_device(x, type)}, run);
 }
@@ -178,27 +188,26 @@ void binary(const Tensor& out, ScalarType type, BinaryMode mode, const Tensor& l
   const bool logical =
       mode == BinaryMode::LOGICAL_AND || mode == BinaryMode::LOGICAL_OR || mode == BinaryMode::LOGICAL_XOR;
   if (logical) type = at::kBool;
-  dnn::Binary op;
-  MUDNN(op.SetMode(mode));
-  if (alpha) MUDNN(set_scalar(*alpha, type, [&](auto number) { return op.SetAlpha(number); }));
-  launch_elementwise(
-      out, comparison ? at::kBool : type, {on_device(left, type), on_device(right, type)},
-      [&](Operands& operands) { MUDNN(op.Run(handle(), *operands[0], *operands[1], *operands[2])); });
+  const auto run = [=](dnn::Tensor* operands) {
+    dnn::Binary op;
+    configure(op, mode, type, alpha);
+    MUDNN(op.Run(handle(), operands[0], operands[1], operands[2]));
+  };
+  launch_elementwise(out, comparison ? at::kBool : type, {on_device(left, type), on_device(right, type)},
+                     run);
 }
 
 void ternary(const Tensor& out, ScalarType type, dnn::Ternary::Mode mode, const Tensor& a, const Tensor& b,
              const Tensor& c, const std::optional<Scalar>& alpha) {
-  dnn::Ternary op;
-  MUDNN(op.SetMode(mode));
-  if (alpha) MUDNN(set_scalar(*alpha, type, [&](auto number) { return op.SetAlpha(number); }));
-  launch_elementwise(
-      out, type,
-      {on_device(a, mode == dnn::Ternary::Mode::SELECT ? at::kBool : type), on_device(b, type),
-       on_device(c, type)},
-      [&](Operands& operands) {
-        MUDNN(op.Run(handle(), *operands[0], *operands[1], *operands[2], *operands[3]));
-      },
-      !guarded(Guard::ternary_temporary));
+  const auto run = [=](dnn::Tensor* operands) {
+    dnn::Ternary op;
+    configure(op, mode, type, alpha);
+    MUDNN(op.Run(handle(), operands[0], operands[1], operands[2], operands[3]));
+  };
+  launch_elementwise(out, type,
+                     {on_device(a, mode == dnn::Ternary::Mode::SELECT ? at::kBool : type), on_device(b, type),
+                      on_device(c, type)},
+                     run, !guarded(Guard::ternary_temporary));
 }
 
 // CLIP takes an unset bound as 0, so both are always set.

@@ -5,8 +5,6 @@
 
 #include <ATen/ops/as_strided_native.h>
 
-#include <deque>
-
 #include "csrc/runtime/checks.h"
 #include "mudnn.h"
 
@@ -24,18 +22,25 @@ Tensor reachable(const Tensor& x, IntArrayRef sizes, int64_t whole_dim = -1) {
 void run_gather(dnn::GatherX::Mode mode, const Tensor& out, const Tensor& x, int64_t dim,
                 const Tensor& index) {
   const Tensor safe = dense(checked_index(index, x.size(dim)), at::kLong);
-  dnn::GatherX op;
-  MUDNN(op.SetMode(mode));
-  MUDNN(op.SetAxis(static_cast<int>(dim)));
-  MUDNN(op.Run(handle(), Operand(out), Operand(safe), Operand(x)));
+  submit(
+      [=](auto&... operands) {
+        dnn::GatherX op;
+        MUDNN(op.SetMode(mode));
+        MUDNN(op.SetAxis(static_cast<int>(dim)));
+        MUDNN(op.Run(handle(), operands...));
+      },
+      Operand(out), Operand(safe), Operand(x));
 }
 
 // Along dimension 1 of a contiguous target.
 void run_scatter(dnn::Scatter::Mode mode, const Tensor& target, const Tensor& index, const Tensor& values) {
-  dnn::Scatter op;
-  MUDNN(op.SetMode(mode));
-  MUDNN(op.Run(handle(), Operand(target), Operand(dense(index, at::kLong)),
-               Operand(dense(values, target.scalar_type())), 1, scratch()));
+  submit(
+      [=](auto&... operands) {
+        dnn::Scatter op;
+        MUDNN(op.SetMode(mode));
+        MUDNN(op.Run(handle(), operands..., 1, scratch()));
+      },
+      Operand(target), Operand(dense(index, at::kLong)), Operand(dense(values, target.scalar_type())));
 }
 
 // Sorts equal indices into runs, and writes only each run's last value, or its sum.
@@ -100,19 +105,19 @@ void concatenate(Call& call, at::TensorList parts, int64_t dim) {
   if (guarded(Guard::dense_concat) && 2 * std::ranges::count_if(parts, is_awkward) >= std::ssize(parts))
     return copy_side_by_side(out, parts, c10::maybe_wrap_dim(dim, out.dim()));
   const int64_t rows = around(out, dim)[0];
-  std::deque<Operand> operands;
-  std::vector<dnn::Tensor> descriptors;
+  std::vector<Operand> operands = {Operand(out, {rows, out.numel() / rows})};
   for (const Tensor& part : parts) {
     if (part.numel() == 0) continue;
     const Tensor input = guarded(Guard::dense_concat) ? dense(part, out.scalar_type()) : part;
-    descriptors.push_back(input.is_contiguous()
-                              ? operands.emplace_back(input, IntArrayRef{rows, input.numel() / rows})
-                              : operands.emplace_back(input.view({rows, -1})));
+    operands.push_back(input.is_contiguous() ? Operand(input, {rows, input.numel() / rows})
+                                             : Operand(input.view({rows, -1})));
   }
-  dnn::Concat op;
-  MUDNN(op.SetAxis(1));
-  MUDNN(op.Run(handle(), Operand(out, {rows, out.numel() / rows}), static_cast<int>(descriptors.size()),
-               descriptors.data()));
+  submit_all(c10::fmap(operands, [](const Operand& each) { return &each; }),
+             [count = static_cast<int>(operands.size()) - 1](dnn::Tensor* descriptors) {
+               dnn::Concat op;
+               MUDNN(op.SetAxis(1));
+               MUDNN(op.Run(handle(), *descriptors, count, descriptors + 1));
+             });
 }
 
 void gather(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index) {

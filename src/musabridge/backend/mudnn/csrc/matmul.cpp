@@ -25,43 +25,68 @@ struct Matrix {
   Operand stored;
 };
 
-template <class MatMul>
-void configure(MatMul& op, ScalarType type, const Matrix& a, const Matrix& b, double alpha, double beta) {
-  MUDNN(op.SetComputeMode(compute_mode(type)));
-  MUDNN(op.SetTranspose(a.transposed, b.transposed));
-  MUDNN(op.SetAlpha(alpha));
-  MUDNN(op.SetBeta(beta));
-}
+struct Product {
+  Product(const Matrix& a, const Matrix& b, double alpha, double beta)
+      : type(a.stored.layout().type), transposed{a.transposed, b.transposed}, alpha(alpha), beta(beta) {}
+
+  template <class MatMul>
+  void set_operands(MatMul& op) const {
+    MUDNN(op.SetComputeMode(compute_mode(type)));
+    MUDNN(op.SetTranspose(transposed[0], transposed[1]));
+  }
+
+  template <class MatMul>
+  void configure(MatMul& op) const {
+    set_operands(op);
+    MUDNN(op.SetAlpha(alpha));
+    MUDNN(op.SetBeta(beta));
+  }
+
+  ScalarType type;
+  bool transposed[2];
+  double alpha, beta;
+};
 
 template <class MatMul>
 void run_product(const Tensor& out, Matrix a, Matrix b, double alpha, double beta) {
-  MatMul op;
-  configure(op, out.scalar_type(), a, b, alpha, beta);
-  MUDNN(op.Run(handle(), Operand(out), a.stored, b.stored, scratch()));
+  submit(
+      [product = Product(a, b, alpha, beta)](auto&... operands) {
+        MatMul op;
+        product.configure(op);
+        MUDNN(op.Run(handle(), operands..., scratch()));
+      },
+      Operand(out), a.stored, b.stored);
 }
 
 // muDNN's beta scales the output's old contents, so torch's beta goes into gamma.
 void run_with_bias(const Tensor& out, Matrix a, Matrix b, double alpha, const Tensor& bias, double gamma) {
-  dnn::MatMul op;
-  configure(op, out.scalar_type(), a, b, alpha, 0);
-  MUDNN(op.SetGamma(gamma));
-  MUDNN(op.RunWithBiasAdd(handle(), Operand(out), a.stored, b.stored, Operand(out),
-                          Operand(bias.contiguous()), scratch()));
+  submit(
+      [product = Product(a, b, alpha, 0), gamma](auto& y, auto& left, auto& right, auto& addend) {
+        dnn::MatMul op;
+        product.configure(op);
+        MUDNN(op.SetGamma(gamma));
+        MUDNN(op.RunWithBiasAdd(handle(), y, left, right, y, addend, scratch()));
+      },
+      Operand(out), a.stored, b.stored, Operand(dense(bias, bias.scalar_type())));
 }
 
 template <class Parameters, class MatMul = dnn::BatchMatMul, class Type = dnn::Tensor::Type>
 void run_scaled(const Tensor& out, const Tensor& left, const Tensor& right, const Scaling& scaling) {
   if constexpr (requires { &Parameters::SetAmaxD, Type::FP8_E4M3; }) {
-    Matrix a(left), b(right);
-    Operand result(out), scale_a(scaling.a.contiguous()), scale_b(scaling.b.contiguous()), none{Tensor()},
-        bias(dense(scaling.bias, out.scalar_type())), no_amax(at::empty({0}, scaling.a.options()));
-    MatMul op;
-    MUDNN(op.SetComputeMode(compute_mode(left.scalar_type())));
-    MUDNN(op.SetTranspose(a.transposed, b.transposed));
-    Parameters parameters;
-    MUDNN(parameters.SetScale(scale_a, scale_b, none, none));
-    MUDNN(parameters.SetAmaxD(no_amax));
-    MUDNN(op.RunLt(handle(), result, a.stored, b.stored, result, bias, parameters, scratch()));
+    const Matrix a(left), b(right);
+    submit(
+        [product = Product(a, b, 1, 0)](auto& y, auto& first, auto& second, auto& bias, auto& scale_a,
+                                        auto& scale_b, auto& none, auto& no_amax) {
+          MatMul op;
+          product.set_operands(op);
+          Parameters parameters;
+          MUDNN(parameters.SetScale(scale_a, scale_b, none, none));
+          MUDNN(parameters.SetAmaxD(no_amax));
+          MUDNN(op.RunLt(handle(), y, first, second, y, bias, parameters, scratch()));
+        },
+        Operand(out), a.stored, b.stored, Operand(dense(scaling.bias, out.scalar_type())),
+        Operand(scaling.a.contiguous()), Operand(scaling.b.contiguous()), Operand(),
+        Operand(at::empty({0}, scaling.a.options())));
   } else {
     require(false);
   }

@@ -68,10 +68,10 @@ void check_mudnn(const Outcome& outcome) {
   if (status == dnn::Status::SUCCESS) return;
   if (status == dnn::Status::NOT_SUPPORTED) {
     launches = launches_before;  // The call's arguments made only new tensors.
-    throw VendorFailure{call, "muDNN status NOT_SUPPORTED", true};
+    throw VendorFailure{{.is_refusal = true}, call, "muDNN status NOT_SUPPORTED"};
   }
 #define NAMED(name) \
-  if (status == dnn::Status::name) throw VendorFailure{call, "muDNN status " #name}
+  if (status == dnn::Status::name) throw VendorFailure{{}, call, "muDNN status " #name}
   NAMED(INVALID_PARAMETER);
   NAMED(NOT_INITIALIZED);
   NAMED(ALLOC_FAILED);
@@ -79,11 +79,12 @@ void check_mudnn(const Outcome& outcome) {
   NAMED(ARCH_MISMATCH);
   NAMED(EXECUTION_FAILED);
 #undef NAMED
-  throw VendorFailure{call, c10::str("muDNN status ", static_cast<int>(status))};
+  throw VendorFailure{{}, call, c10::str("muDNN status ", static_cast<int>(status))};
 }
 
 dnn::Handle& handle() {
   ++launches;
+  spoil_plan();  // Inside a step, nothing is being recorded.
   // Never destroyed, since the context may be gone when a thread exits.
   thread_local dnn::Handle* handles[kMaxDevices] = {};
   const c10::Stream stream = current_stream();
@@ -108,42 +109,49 @@ dnn::Convolution::ComputeMode compute_mode(ScalarType type, std::optional<int64_
                                     : dnn::Convolution::ComputeMode::SCALAR;
 }
 
-Operand::Operand(const Tensor& tensor) : tensor_(tensor) {
-  if (!tensor.defined()) return;
-  sizes_.assign(tensor.sizes().begin(), tensor.sizes().end());
-  strides_.assign(tensor.strides().begin(), tensor.strides().end());
-  describe(0);
+void Layout::describe(dnn::Tensor& descriptor, void* address) const {
+  if (type == ScalarType::Undefined) return;
+  MUDNN(descriptor.SetType(mudnn_type(type)));
+  MUDNN(descriptor.SetAddr(address));
+  // It may read these arrays until the run ends.
+  MUDNN(descriptor.SetNdInfo(static_cast<int>(sizes.size()), sizes.data(), strides.data()));
+  if (format) MUDNN(descriptor.SetFormat(*format));
 }
 
-Operand::Operand(const Tensor& tensor, IntArrayRef sizes) : tensor_(tensor), sizes_(sizes) {
+Operand::Operand(const Tensor& tensor) {
+  if (tensor.defined()) *this = {tensor, 0, tensor.sizes(), tensor.strides()};
+}
+
+Operand::Operand(const Tensor& tensor, IntArrayRef sizes) {
   if (!tensor.defined()) return;
   TORCH_INTERNAL_ASSERT(tensor.is_non_overlapping_and_dense() &&
                         tensor.numel() == c10::multiply_integers(sizes));
-  strides_ = c10::contiguous_strides(sizes);
-  describe(0);
+  *this = {tensor, 0, sizes, c10::contiguous_strides(sizes)};
 }
 
 Operand::Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides)
-    : tensor_(tensor), sizes_(sizes), strides_(strides) {
-  describe(offset);
-}
-
-void Operand::describe(int64_t offset) {
-  if (sizes_.empty() && guarded(Guard::rank_zero)) sizes_ = strides_ = {1};
+    : tensor_(tensor),
+      offset_(offset),
+      layout_{tensor.scalar_type(), at::DimVector(sizes), at::DimVector(strides)} {
+  if (sizes.empty() && guarded(Guard::rank_zero)) layout_.sizes = layout_.strides = {1};
   int64_t dense_stride = 1;
-  for (size_t dim = sizes_.size(); dim-- > 0; dense_stride *= sizes_[dim]) {
-    if (sizes_[dim] == 1 && guarded(Guard::size_one_strides)) strides_[dim] = dense_stride;
+  for (size_t dim = sizes.size(); dim-- > 0; dense_stride *= sizes[dim]) {
+    if (sizes[dim] == 1 && guarded(Guard::size_one_strides)) layout_.strides[dim] = dense_stride;
   }
-
-  char* address = static_cast<char*>(tensor_.data_ptr());
-  MUDNN(descriptor_.SetType(mudnn_type(tensor_.scalar_type())));
-  MUDNN(descriptor_.SetAddr(address + offset * tensor_.element_size()));
-  MUDNN(descriptor_.SetNdInfo(static_cast<int>(sizes_.size()), sizes_.data(), strides_.data()));
 }
 
-dnn::Tensor& Operand::as(dnn::Tensor::Format format) {
-  MUDNN(descriptor_.SetFormat(format));
-  return descriptor_;
+void submit_all(c10::ArrayRef<const Operand*> operands, Submission run) {
+  c10::SmallVector<Place, 12> places;
+  c10::SmallVector<Layout, 4> layouts;
+  for (const Operand* operand : operands) {
+    places.push_back(operand->place());
+    layouts.push_back(operand->layout());
+  }
+  take_step(places, [run = std::move(run), layouts = std::move(layouts)](void* const* addresses) {
+    std::vector<dnn::Tensor> descriptors(layouts.size());
+    for (size_t i = 0; i < layouts.size(); ++i) layouts[i].describe(descriptors[i], addresses[i]);
+    run(descriptors.data());
+  });
 }
 
 Tensor in_format(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type) {

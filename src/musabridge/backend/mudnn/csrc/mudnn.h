@@ -19,7 +19,7 @@ struct Outcome {
 };
 
 void check_mudnn(const Outcome& outcome);
-// This thread's handle for the current device, bound to the current stream.
+// This thread's handle for the current device, bound to the current stream. For what `submit` runs.
 dnn::Handle& handle();
 // Scratch comes from the caching allocator, which reuses it only in stream order.
 const dnn::MemoryMaintainer& scratch();
@@ -27,25 +27,46 @@ const dnn::MemoryMaintainer& scratch();
 // A convolution gives the number of its multiplications.
 dnn::Convolution::ComputeMode compute_mode(ScalarType type, std::optional<int64_t> convolved = {});
 
-// A descriptor, with the tensor and the arrays that muDNN may read until the run ends.
+// All that a descriptor says but the address.
+struct Layout {
+  void describe(dnn::Tensor& descriptor, void* address) const;
+
+  // Undefined for an absent operand.
+  ScalarType type = ScalarType::Undefined;
+  at::DimVector sizes = {}, strides = {};
+  std::optional<dnn::Tensor::Format> format = {};
+};
+
 class Operand {
  public:
   // An undefined tensor is an absent operand.
-  Operand(const Tensor& tensor);
+  Operand(const Tensor& tensor = {});
   // A dense tensor's memory in another shape. A view of it would cost as much as a launch.
   Operand(const Tensor& tensor, IntArrayRef sizes);
   Operand(const Tensor& tensor, int64_t offset, IntArrayRef sizes, IntArrayRef strides);
-  Operand(const Operand&) = delete;
-  operator dnn::Tensor&() { return descriptor_; }
-  dnn::Tensor& as(dnn::Tensor::Format format);
+
+  Operand& as(dnn::Tensor::Format format) { return layout_.format = format, *this; }
+  const Layout& layout() const { return layout_; }
+  Place place() const { return {tensor_, offset_}; }
 
  private:
-  void describe(int64_t offset);
-
   Tensor tensor_;
-  at::DimVector sizes_, strides_;
-  dnn::Tensor descriptor_;
+  int64_t offset_ = 0;
+  Layout layout_;
 };
+
+// Gives the device work, as one step of the call's plan. `run` gets the operands' descriptors. The plan keeps
+// it, so it captures by value, and neither tensors nor views of arrays.
+using Submission = std::function<void(dnn::Tensor* descriptors)>;
+void submit_all(c10::ArrayRef<const Operand*> operands, Submission run);
+
+template <class Run, class... Operands>
+void submit(Run run, const Operands&... operands) {
+  [&]<size_t... index>(std::index_sequence<index...>) {
+    submit_all({&static_cast<const Operand&>(operands)...},
+               [run = std::move(run)](dnn::Tensor* descriptors) { run(descriptors[index]...); });
+  }(std::index_sequence_for<Operands...>());
+}
 
 // A batch of images or volumes, copied only if it is not dense in that format, or not of that type.
 Tensor in_format(const Tensor& x, at::MemoryFormat format, std::optional<ScalarType> type = {});

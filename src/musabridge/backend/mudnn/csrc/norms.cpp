@@ -1,5 +1,4 @@
-// LayerNorm, RMSNorm, GroupNorm and BatchNorm. LayerNorm and GroupNorm run in float32, so that their
-// statistics do.
+// LayerNorm, RMSNorm, GroupNorm and BatchNorm. LayerNorm runs in float32, so that its statistics do.
 #include <ATen/ops/view_native.h>
 
 #include "mudnn.h"
@@ -16,8 +15,9 @@ Tensor shaped(const Tensor& x, IntArrayRef sizes) {
 Tensor as_floats(const Tensor& x, IntArrayRef sizes) { return shaped(dense(x, at::kFloat), sizes); }
 
 // A parameter, or the constant that leaves values as they are.
-Tensor parameter(const Tensor& given, int64_t count, double neutral) {
-  return given.defined() ? as_floats(given, {count}) : floats({count}).fill_(neutral);
+Tensor parameter(const Tensor& given, int64_t count, double neutral, ScalarType type = at::kFloat) {
+  return given.defined() ? shaped(dense(given, type), {count})
+                         : at::empty({count}, at::device(kMusa).dtype(type)).fill_(neutral);
 }
 
 Tensor shaped_like(const Tensor& result, const Tensor& model, bool wanted = true) {
@@ -88,13 +88,21 @@ void configure_batches(dnn::BatchNorm& op, bool training, double epsilon) {
 void layer_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& weight, const Tensor& bias,
                 double epsilon) {
   const Rows rows(x, shape, {weight, bias});
+  // Our own kernel is the next route. It needs no conversions, but gives each row only a few threads.
+  constexpr int64_t kWidestForKernel = 16384;
+  require(x.scalar_type() == at::kFloat || rows.width > kWidestForKernel || x.dim() > kMaxRank ||
+          !kernel_route().serves(aten_operator("native_layer_norm")));
   const Tensor y = floats(rows.sizes()), mean = floats({rows.count}), rstd = floats({rows.count});
   const Tensor beta =
       bias.defined() || guarded(Guard::layer_norm_beta) ? parameter(bias, rows.width, 0) : bias;
-  dnn::LayerNorm op;
-  configure_rows(op, epsilon);
-  MUDNN(op.Run(handle(), Operand(y), Operand(mean), Operand(rstd), Operand(as_floats(x, rows.sizes())),
-               Operand(parameter(weight, rows.width, 1)), Operand(beta), scratch()));
+  submit(
+      [=](auto&... operands) {
+        dnn::LayerNorm op;
+        configure_rows(op, epsilon);
+        MUDNN(op.Run(handle(), operands..., scratch()));
+      },
+      Operand(y), Operand(mean), Operand(rstd), Operand(as_floats(x, rows.sizes())),
+      Operand(parameter(weight, rows.width, 1)), Operand(beta));
   call.give({shaped_like(y, x), shaped(mean, rows.statistics_sizes), shaped(rstd, rows.statistics_sizes)});
 }
 
@@ -104,12 +112,15 @@ void layer_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, In
   const Rows rows(x, shape, {weight, bias});
   // muDNN writes all three gradients, wanted or not.
   const Tensor dx = floats(rows.sizes()), dweight = floats({rows.width}), dbias = floats({rows.width});
-  dnn::LayerNorm op;
-  configure_rows(op, 0);
-  MUDNN(op.RunBwd(handle(), Operand(dx), Operand(dweight), Operand(dbias),
-                  Operand(as_floats(gradient, rows.sizes())), Operand(as_floats(x, rows.sizes())),
-                  Operand(as_floats(mean, {rows.count})), Operand(as_floats(rstd, {rows.count})),
-                  Operand(parameter(weight, rows.width, 1)), scratch()));
+  submit(
+      [](auto&... operands) {
+        dnn::LayerNorm op;
+        configure_rows(op, 0);
+        MUDNN(op.RunBwd(handle(), operands..., scratch()));
+      },
+      Operand(dx), Operand(dweight), Operand(dbias), Operand(as_floats(gradient, rows.sizes())),
+      Operand(as_floats(x, rows.sizes())), Operand(as_floats(mean, {rows.count})),
+      Operand(as_floats(rstd, {rows.count})), Operand(parameter(weight, rows.width, 1)));
   call.give({shaped_like(dx, x, wanted[0]), shaped_like(dweight, weight, wanted[1]),
              shaped_like(dbias, bias, wanted[2])});
 }
@@ -118,10 +129,14 @@ void rms_norm(Call& call, const Tensor& x, IntArrayRef shape, const Tensor& weig
               std::optional<double> epsilon) {
   const Rows rows(x, shape, {weight});
   const Tensor y = at::empty(rows.sizes(), x.options()), rstd = floats({rows.count});
-  dnn::RMSNorm op;
-  configure_rows(op, epsilon.value_or(std::numeric_limits<float>::epsilon()));
-  MUDNN(op.Run(handle(), Operand(y), Operand(rstd), Operand(x.contiguous().view(rows.sizes())),
-               Operand(weight.defined() ? weight.contiguous().view(-1) : weight)));
+  submit(
+      [=](auto&... operands) {
+        dnn::RMSNorm op;
+        configure_rows(op, epsilon.value_or(std::numeric_limits<float>::epsilon()));
+        MUDNN(op.Run(handle(), operands...));
+      },
+      Operand(y), Operand(rstd), Operand(x.contiguous(), rows.sizes()),
+      Operand(weight.defined() ? weight.contiguous().view(-1) : weight));
   call.give({y.view(x.sizes()), rstd.view(rows.statistics_sizes)});
 }
 
@@ -131,12 +146,14 @@ void rms_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, IntA
   const Tensor gamma = weight.defined() ? weight.contiguous().view(-1) : weight;
   const Tensor dx = at::empty(rows.sizes(), x.options()),
                dweight = weight.defined() ? at::empty_like(gamma) : weight;
-  dnn::RMSNorm op;
-  configure_rows(op, 0);
-  MUDNN(op.RunBwd(handle(), Operand(dx), Operand(dweight),
-                  Operand(dense(gradient, x.scalar_type()).view(rows.sizes())),
-                  Operand(x.contiguous().view(rows.sizes())), Operand(as_floats(rstd, {rows.count})),
-                  Operand(gamma), scratch()));
+  submit(
+      [](auto&... operands) {
+        dnn::RMSNorm op;
+        configure_rows(op, 0);
+        MUDNN(op.RunBwd(handle(), operands..., scratch()));
+      },
+      Operand(dx), Operand(dweight), Operand(dense(gradient, x.scalar_type()), rows.sizes()),
+      Operand(x.contiguous(), rows.sizes()), Operand(as_floats(rstd, {rows.count})), Operand(gamma));
   call.give({shaped_like(dx, x, wanted[0]), shaped_like(dweight, weight, wanted[1])});
 }
 
@@ -144,14 +161,23 @@ void group_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor&
                 double epsilon) {
   const at::DimVector sizes = as_channels(x, {weight, bias});
   require(groups > 0 && sizes[1] % groups == 0);
-  const Tensor y = floats(sizes), mean = floats({sizes[0], groups}), rstd = floats({sizes[0], groups});
-  dnn::GroupNorm op;
-  MUDNN(op.SetEpsilon(epsilon));
-  MUDNN(op.SetGroup(static_cast<int>(groups)));
-  MUDNN(op.SetAxis(1));
-  MUDNN(op.Run(handle(), Operand(y), Operand(mean), Operand(rstd), Operand(as_floats(x, sizes)),
-               Operand(parameter(weight, sizes[1], 1)), Operand(parameter(bias, sizes[1], 0))));
-  call.give({shaped_like(y, x), mean.to(x.scalar_type()), rstd.to(x.scalar_type())});
+  // In the input's type, statistics included, as on CUDA and as torch_musa calls it.
+  const bool is_mixed =
+      (weight.defined() && weight.dtype() != x.dtype()) || (bias.defined() && bias.dtype() != x.dtype());
+  const ScalarType type = is_mixed ? at::kFloat : x.scalar_type();
+  const auto fresh = [&](IntArrayRef shape) { return at::empty(shape, x.options().dtype(type)); };
+  const Tensor y = fresh(x.sizes()), mean = fresh({sizes[0], groups}), rstd = fresh({sizes[0], groups});
+  submit(
+      [=](auto&... operands) {
+        dnn::GroupNorm op;
+        MUDNN(op.SetEpsilon(epsilon));
+        MUDNN(op.SetGroup(static_cast<int>(groups)));
+        MUDNN(op.SetAxis(1));
+        MUDNN(op.Run(handle(), operands...));
+      },
+      Operand(y, sizes), Operand(mean), Operand(rstd), Operand(dense(x, type), sizes),
+      Operand(parameter(weight, sizes[1], 1, type)), Operand(parameter(bias, sizes[1], 0, type)));
+  call.give({y.to(x.scalar_type()), mean.to(x.scalar_type()), rstd.to(x.scalar_type())});
 }
 
 void batch_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -167,17 +193,26 @@ void batch_norm(Call& call, const Tensor& x, const Tensor& weight, const Tensor&
                invstd = floats({training ? channels : 0});
   Images out = images(y), in = images(x);
   Operand gamma(parameter(weight, channels, 1)), beta(parameter(bias, channels, 0));
-  dnn::BatchNorm op;
-  configure_batches(op, training, epsilon);
   if (training) {
-    MUDNN(op.RunComposite(handle(), out, in, Operand(kept_mean), Operand(kept_var), Operand(mean),
-                          Operand(invstd), gamma, beta, momentum, scratch()));
+    submit(
+        [=](auto&... operands) {
+          dnn::BatchNorm op;
+          configure_batches(op, true, epsilon);
+          MUDNN(op.RunComposite(handle(), operands..., momentum, scratch()));
+        },
+        out, in, Operand(kept_mean), Operand(kept_var), Operand(mean), Operand(invstd), gamma, beta);
     for (const auto& [running, kept] :
          {std::pair(running_mean, kept_mean), std::pair(running_var, kept_var)}) {
       if (running.defined() && !kept.is_alias_of(running)) running.copy_(kept.view(running.sizes()));
     }
   } else {
-    MUDNN(op.RunPure(handle(), out, in, Operand(kept_mean), Operand(kept_var), gamma, beta));
+    submit(
+        [=](auto&... operands) {
+          dnn::BatchNorm op;
+          configure_batches(op, false, epsilon);
+          MUDNN(op.RunPure(handle(), operands...));
+        },
+        out, in, Operand(kept_mean), Operand(kept_var), gamma, beta);
   }
   call.give({y, mean, invstd});
 }
@@ -194,11 +229,14 @@ void batch_norm_backward(Call& call, const Tensor& gradient, const Tensor& x, co
   Tensor dx = images.result_like(x), dweight, dbias;
   if (training) {
     dweight = floats({channels}), dbias = floats({channels});
-    dnn::BatchNorm op;
-    configure_batches(op, training, epsilon);
-    MUDNN(op.RunBwd(handle(), images(dx), Operand(floats({channels})), Operand(floats({channels})),
-                    Operand(dweight), Operand(dbias), images(x), images(gradient), Operand(center),
-                    Operand(spread), Operand(gamma), scratch()));
+    submit(
+        [=](auto&... operands) {
+          dnn::BatchNorm op;
+          configure_batches(op, true, epsilon);
+          MUDNN(op.RunBwd(handle(), operands..., scratch()));
+        },
+        images(dx), Operand(floats({channels})), Operand(floats({channels})), Operand(dweight),
+        Operand(dbias), images(x), images(gradient), Operand(center), Operand(spread), Operand(gamma));
   } else {
     // No source shows whether RunBwd then expects the variance or its inverse root.
     const Tensor dy = as_floats(gradient, sizes), invstd = (spread + epsilon).rsqrt_();

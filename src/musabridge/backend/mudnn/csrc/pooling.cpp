@@ -8,14 +8,18 @@ std::array<int, 2> both_dims(IntArrayRef given, int otherwise) {
   return {static_cast<int>(given.front()), static_cast<int>(given.back())};
 }
 
-void configure(dnn::Pooling& op, const Pool& pool) {
-  MUDNN(op.SetMode(pool.mode));
-  if (pool.divisor) MUDNN(op.SetDivisor(static_cast<int>(*pool.divisor)));
-  if (pool.kernel.empty()) return;
-  auto kernel = both_dims(pool.kernel, 1), padding = both_dims(pool.padding, 0),
-       dilation = both_dims(pool.dilation, 1);
-  auto stride = both_dims(pool.stride.empty() ? pool.kernel : pool.stride, 1);
-  MUDNN(op.SetNdInfo(2, kernel.data(), padding.data(), stride.data(), dilation.data()));
+// Unlike a `Pool`, it owns its numbers.
+auto configuration(const Pool& pool) {
+  const std::array window = {both_dims(pool.kernel, 1), both_dims(pool.padding, 0),
+                             both_dims(pool.stride.empty() ? pool.kernel : pool.stride, 1),
+                             both_dims(pool.dilation, 1)};
+  return [window, mode = pool.mode, divisor = pool.divisor,
+          is_adaptive = pool.kernel.empty()](dnn::Pooling& op) {
+    MUDNN(op.SetMode(mode));
+    if (divisor) MUDNN(op.SetDivisor(static_cast<int>(*divisor)));
+    auto [kernel, padding, stride, dilation] = window;
+    if (!is_adaptive) MUDNN(op.SetNdInfo(2, kernel.data(), padding.data(), stride.data(), dilation.data()));
+  };
 }
 
 // In the format of the result.
@@ -28,9 +32,13 @@ Images like(const Tensor& out, const Tensor& x) {
 
 void pool(const Tensor& out, const Tensor& indices, const Tensor& x, const Pool& settings) {
   if (nothing_to_do(out)) return;
-  dnn::Pooling op;
-  configure(op, settings);
-  MUDNN(op.Run(handle(), like(out, out), like(out, x), like(out, indices)));
+  submit(
+      [configure = configuration(settings)](auto&... operands) {
+        dnn::Pooling op;
+        configure(op);
+        MUDNN(op.Run(handle(), operands...));
+      },
+      like(out, out), like(out, x), like(out, indices));
 }
 
 void pool_backward(const Tensor& out, const Tensor& indices, const Tensor& gradient, const Pool& settings) {
@@ -44,9 +52,13 @@ void pool_backward(const Tensor& out, const Tensor& indices, const Tensor& gradi
   if (settings.mode == dnn::Pooling::Mode::ADAPTIVE_AVGPOOL)
     at::globalContext().alertNotDeterministic("adaptive_avg_pool2d_backward");
   const Tensor safe = indices.defined() ? checked_index(indices, out.size(-2) * out.size(-1)) : indices;
-  dnn::Pooling op;
-  configure(op, settings);
-  MUDNN(op.RunBwd(handle(), like(out, out), like(out, gradient), like(out, safe)));
+  submit(
+      [configure = configuration(settings)](auto&... operands) {
+        dnn::Pooling op;
+        configure(op);
+        MUDNN(op.RunBwd(handle(), operands...));
+      },
+      like(out, out), like(out, gradient), like(out, safe));
 }
 
 }  // namespace musabridge

@@ -6,7 +6,7 @@
 
 #define MURAND(call)                                                                               \
   if (const murandStatus_t status = (call); status != MURAND_STATUS_SUCCESS) throw VendorFailure { \
-      #call, c10::str("muRAND status ", static_cast<int>(status))                                  \
+      {}, #call, c10::str("muRAND status ", static_cast<int>(status))                              \
     }
 
 namespace musabridge {
@@ -33,23 +33,39 @@ void draw(const Tensor& out, const OptionalGenerator& generator, Draw fill) {
   copy_values(out, graph->refilled(out.sizes(), out.scalar_type(), refill), true);
 }
 
+// `generate` takes an engine, an address and a count.
+template <class Generate>
+void draw_with_murand(const Tensor& out, const OptionalGenerator& generator, Generate generate) {
+  draw(out, generator, [generate](const Tensor& x, const OptionalGenerator& generator) {
+    take_step({{x}}, [generate, generator, count = x.numel()](void* const* addresses) {
+      MURAND(generate(seeded(generator), *addresses, count));
+    });
+  });
+}
+
 void run_dropout(const Tensor& y, const Tensor& x, const Tensor& mask, double probability,
                  const OptionalGenerator& generator) {
-  dnn::Dropout op;
-  MUDNN(op.SetP(probability));
-  MUDNN(op.SetScale(1 / (1 - probability)));
-  MUDNN(op.SetSeed(next_seed(generator)));
-  MUDNN(op.SetOffset(uint64_t{0}));
-  MUDNN(op.RunDropout(handle(), Operand(y, {y.numel()}), Operand(x.contiguous(), {y.numel()}),
-                      Operand(mask, {y.numel()})));
+  submit(
+      [=](auto&... operands) {
+        dnn::Dropout op;
+        MUDNN(op.SetP(probability));
+        MUDNN(op.SetScale(1 / (1 - probability)));
+        MUDNN(op.SetSeed(next_seed(generator)));
+        MUDNN(op.SetOffset(uint64_t{0}));
+        MUDNN(op.RunDropout(handle(), operands...));
+      },
+      Operand(y, {y.numel()}), Operand(x.contiguous(), {y.numel()}), Operand(mask, {y.numel()}));
 }
 
 void apply_mask(const Tensor& y, const Tensor& x, const Tensor& mask, double scale) {
-  dnn::Dropout op;
-  MUDNN(op.SetP(1 - 1 / scale));
-  MUDNN(op.SetScale(scale));
-  MUDNN(op.RunDropoutBwd(handle(), Operand(y, {y.numel()}), Operand(x.contiguous(), {y.numel()}),
-                         Operand(mask.contiguous(), {y.numel()})));
+  submit(
+      [=](auto&... operands) {
+        dnn::Dropout op;
+        MUDNN(op.SetP(1 - 1 / scale));
+        MUDNN(op.SetScale(scale));
+        MUDNN(op.RunDropoutBwd(handle(), operands...));
+      },
+      Operand(y, {y.numel()}), Operand(x.contiguous(), {y.numel()}), Operand(mask.contiguous(), {y.numel()}));
 }
 
 Tensor draws_for(const Tensor& out, int64_t count) {
@@ -59,11 +75,11 @@ Tensor draws_for(const Tensor& out, int64_t count) {
 // In (0, 1].
 Tensor shares_for(const Tensor& out, const OptionalGenerator& generator) {
   const Tensor u = draws_for(out, out.numel());
-  draw(u, generator, [](const Tensor& u, const OptionalGenerator& generator) {
-    MURAND(u.scalar_type() == at::kDouble
-               ? murandGenerateUniformDouble(seeded(generator), u.data_ptr<double>(), u.numel())
-               : murandGenerateUniform(seeded(generator), u.data_ptr<float>(), u.numel()));
-  });
+  draw_with_murand(u, generator,
+                   [is_double = u.scalar_type() == at::kDouble](auto engine, void* to, size_t count) {
+                     return is_double ? murandGenerateUniformDouble(engine, static_cast<double*>(to), count)
+                                      : murandGenerateUniform(engine, static_cast<float*>(to), count);
+                   });
   return u.view(out.sizes());
 }
 
@@ -106,13 +122,13 @@ void draw_normal(const Tensor& out, double mean, double deviation, const Optiona
   require(deviation >= 0);
   if (nothing_to_do(out)) return;
   const Tensor z = draws_for(out, out.numel() + (guarded(Guard::even_normal_count) ? out.numel() % 2 : 0));
-  draw(z, generator, [=](const Tensor& z, const OptionalGenerator& generator) {
-    MURAND(
-        z.scalar_type() == at::kDouble
-            ? murandGenerateNormalDouble(seeded(generator), z.data_ptr<double>(), z.numel(), mean, deviation)
-            : murandGenerateNormal(seeded(generator), z.data_ptr<float>(), z.numel(),
-                                   static_cast<float>(mean), static_cast<float>(deviation)));
-  });
+  draw_with_murand(
+      z, generator, [=, is_double = z.scalar_type() == at::kDouble](auto engine, void* to, size_t count) {
+        return is_double
+                   ? murandGenerateNormalDouble(engine, static_cast<double*>(to), count, mean, deviation)
+                   : murandGenerateNormal(engine, static_cast<float*>(to), count, static_cast<float>(mean),
+                                          static_cast<float>(deviation));
+      });
   copy_values(out, z.narrow(0, 0, out.numel()).view(out.sizes()), true);
 }
 
@@ -127,8 +143,8 @@ void draw_integers(const Tensor& out, int64_t from, std::optional<int64_t> to,
   if (nothing_to_do(out)) return;
   // Two 32-bit draws make one value: the 64-bit draw is refused on some cards.
   const Tensor bits = at::empty(out.sizes(), out.options().dtype(at::kLong));
-  draw(bits, generator, [](const Tensor& bits, const OptionalGenerator& generator) {
-    MURAND(murandGenerate(seeded(generator), static_cast<unsigned int*>(bits.data_ptr()), 2 * bits.numel()));
+  draw_with_murand(bits, generator, [](auto engine, void* to, size_t count) {
+    return murandGenerate(engine, static_cast<unsigned int*>(to), 2 * count);
   });
   bits.remainder_(static_cast<int64_t>(std::min<uint64_t>(range, INT64_MAX)));
   copy_values(out, from ? bits.add_(from) : bits, true);

@@ -71,14 +71,18 @@ void reduce_over(const Tensor& out, const Tensor& x, at::OptionalIntArrayRef dim
   const Tensor input =
       merged(guarded(Guard::dense_reduce_input) ? dense(x, type) : x.to(type), is_reduced, axes);
 
-  dnn::Reduce op;
-  MUDNN(op.SetMode(reduction.mode));
-  MUDNN(op.SetDim(static_cast<int>(axes.size()), axes.data()));
-  if (reduction.mode == ReduceMode::NORM) MUDNN(op.SetNormOrd(static_cast<float>(reduction.order)));
+  const auto run = [reduction, axes](auto&... operands) {
+    dnn::Reduce op;
+    std::vector<int> dims = axes;  // The setter may want a pointer that it can write through.
+    MUDNN(op.SetMode(reduction.mode));
+    MUDNN(op.SetDim(static_cast<int>(dims.size()), dims.data()));
+    if (reduction.mode == ReduceMode::NORM) MUDNN(op.SetNormOrd(static_cast<float>(reduction.order)));
 #if MUSABRIDGE_MUDNN_VERSION >= 3100
-  if (reduction.mode == ReduceMode::VARIANCE || reduction.mode == ReduceMode::STD)
-    MUDNN(op.SetCorrection(reduction.correction));
+    if (reduction.mode == ReduceMode::VARIANCE || reduction.mode == ReduceMode::STD)
+      MUDNN(op.SetCorrection(reduction.correction));
 #endif
+    MUDNN(op.Run(handle(), operands..., scratch()));
+  };
   at::DimVector sizes(input.sizes());
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     if (guarded(Guard::squeezed_reduce_output)) {
@@ -87,8 +91,7 @@ void reduce_over(const Tensor& out, const Tensor& x, at::OptionalIntArrayRef dim
       sizes[*axis] = 1;
     }
   }
-  write_as(out, type,
-           [&](const Tensor& y) { MUDNN(op.Run(handle(), Operand(y, sizes), Operand(input), scratch())); });
+  write_as(out, type, [&](const Tensor& y) { submit(run, Operand(y, sizes), Operand(input)); });
 }
 
 void place_reduced(Call& call, const Tensor& x, at::OptionalIntArrayRef dims, bool keepdim) {
@@ -114,22 +117,29 @@ void select_extreme(const Tensor& values, const Tensor& indices, ReduceMode mode
   const Tensor input = x.contiguous().view(dim ? around(x, *dim) : at::DimVector{1, x.numel()});
   at::DimVector sizes(input.sizes());
   sizes.erase(sizes.begin() + kMiddle);
-  int axis = kMiddle;
-  dnn::Reduce op;
-  MUDNN(op.SetMode(mode));
-  MUDNN(op.SetDim(1, &axis));
-  MUDNN(values.defined() ? op.RunWithIndices(handle(), Operand(values.view(sizes)),
-                                             Operand(indices.view(sizes)), Operand(input), scratch())
-                         : op.RunIndices(handle(), Operand(indices.view(sizes)), Operand(input), scratch()));
+  submit(
+      [mode, has_values = values.defined()](auto& best, auto& where, auto& in) {
+        int axis = kMiddle;
+        dnn::Reduce op;
+        MUDNN(op.SetMode(mode));
+        MUDNN(op.SetDim(1, &axis));
+        MUDNN(has_values ? op.RunWithIndices(handle(), best, where, in, scratch())
+                         : op.RunIndices(handle(), where, in, scratch()));
+      },
+      Operand(values, sizes), Operand(indices, sizes), Operand(input));
 }
 
 // muDNN does not convert, so `half_to_float` widens the input first.
 void softmax(const Tensor& out, dnn::Softmax::Mode mode, const Tensor& x, int64_t dim) {
   if (nothing_to_do(out)) return;
   const at::DimVector sizes = around(x, dim);
-  dnn::Softmax op;
-  configure(op, mode);
-  MUDNN(op.Run(handle(), Operand(out.view(sizes)), Operand(dense(x, out.scalar_type()).view(sizes))));
+  submit(
+      [=](auto&... operands) {
+        dnn::Softmax op;
+        configure(op, mode);
+        MUDNN(op.Run(handle(), operands...));
+      },
+      Operand(out, sizes), Operand(dense(x, out.scalar_type()), sizes));
 }
 
 // Computed in the wider of the operands' types, and only then narrowed to `input_dtype`.
@@ -139,11 +149,13 @@ void softmax_backward(const Tensor& out, dnn::Softmax::Mode mode, const Tensor& 
   if (nothing_to_do(out)) return;
   const at::DimVector sizes = around(y, dim);
   const ScalarType type = at::promote_types(gradient.scalar_type(), y.scalar_type());
-  dnn::Softmax op;
-  configure(op, mode);
+  const auto run = [=](auto&... operands) {
+    dnn::Softmax op;
+    configure(op, mode);
+    MUDNN(run_backward(op, operands...));
+  };
   write_as(out, type, [&](const Tensor& dx) {
-    MUDNN(run_backward(op, Operand(dx.view(sizes)), Operand(dense(y, type).view(sizes)),
-                       Operand(dense(gradient, type).view(sizes))));
+    submit(run, Operand(dx, sizes), Operand(dense(y, type), sizes), Operand(dense(gradient, type), sizes));
   });
 }
 
@@ -153,12 +165,13 @@ void cumulate(const Tensor& out, dnn::Cum::Mode mode, const Tensor& x, int64_t d
   const ScalarType type =
       out.is_floating_point() || !guarded(Guard::wide_cum) ? out.scalar_type() : at::kLong;
   const Tensor input = dense(x.is_alias_of(out) ? x.clone() : x.to(out.scalar_type()), type);
-  dnn::Cum op;
-  MUDNN(op.SetMode(mode));
-  MUDNN(op.SetDim(kMiddle));
-  write_as(out, type, [&](const Tensor& y) {
-    MUDNN(op.Run(handle(), Operand(y, sizes), Operand(input, sizes), scratch()));
-  });
+  const auto run = [=](auto&... operands) {
+    dnn::Cum op;
+    MUDNN(op.SetMode(mode));
+    MUDNN(op.SetDim(kMiddle));
+    MUDNN(op.Run(handle(), operands..., scratch()));
+  };
+  write_as(out, type, [&](const Tensor& y) { submit(run, Operand(y, sizes), Operand(input, sizes)); });
 }
 
 void count_up(Call& call, const Scalar& start, const Scalar& end, const Scalar& step) {
@@ -181,25 +194,31 @@ void count_up(Call& call, const Scalar& start, const Scalar& end, const Scalar& 
 void sort_along(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t dim, bool descending) {
   if (nothing_to_do(values)) return;
   const at::DimVector sizes = around(x, dim);
-  dnn::Sort op;
-  MUDNN(op.SetDim(kMiddle));
-  MUDNN(op.SetDescending(descending));
-  MUDNN(op.SetStable(guarded(Guard::stable_sort)));
-  MUDNN(op.Run(handle(), Operand(values.view(sizes)), Operand(indices.view(sizes)),
-               Operand(x.contiguous().view(sizes)), scratch()));
+  submit(
+      [=](auto&... operands) {
+        dnn::Sort op;
+        MUDNN(op.SetDim(kMiddle));
+        MUDNN(op.SetDescending(descending));
+        MUDNN(op.SetStable(guarded(Guard::stable_sort)));
+        MUDNN(op.Run(handle(), operands..., scratch()));
+      },
+      Operand(values, sizes), Operand(indices, sizes), Operand(x.contiguous(), sizes));
 }
 
 void top_k(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t k, int64_t dim,
            bool largest) {
   if (nothing_to_do(values)) return;
   const at::DimVector sizes = around(values, dim);
-  dnn::TopK op;
-  MUDNN(op.SetK(static_cast<int>(x.dim() ? k : 1)));
-  MUDNN(op.SetDim(kMiddle));
-  MUDNN(op.SetLargest(largest));
-  MUDNN(op.SetSorted(true));
-  MUDNN(op.Run(handle(), Operand(values.view(sizes)), Operand(indices.view(sizes)),
-               Operand(x.contiguous().view(around(x, dim))), scratch()));
+  submit(
+      [largest, count = static_cast<int>(x.dim() ? k : 1)](auto&... operands) {
+        dnn::TopK op;
+        MUDNN(op.SetK(count));
+        MUDNN(op.SetDim(kMiddle));
+        MUDNN(op.SetLargest(largest));
+        MUDNN(op.SetSorted(true));
+        MUDNN(op.Run(handle(), operands..., scratch()));
+      },
+      Operand(values, sizes), Operand(indices, sizes), Operand(x.contiguous(), around(x, dim)));
 }
 
 }  // namespace musabridge

@@ -46,16 +46,18 @@ struct AttentionPlan {
                                            : scores.add_(mask);
   }
 
-  std::array<at::Tensor, 3> gradients(const at::Tensor& dout, const at::Tensor& weights) const {
+  Results gradients(const at::Tensor& dout, const at::Tensor& weights) const {
     const at::Tensor dscores =
         at::_softmax_backward_data(product(dout, spread(v).mT()), weights.to(at::kFloat), 3, at::kFloat);
     return {product(dscores, spread(k)).mul_(scale), product(dscores.mT(), q).mul_(scale),
             product(weights.mT(), dout)};
   }
 
-  void store(const std::array<at::Tensor, 3>& outputs, const std::array<at::Tensor, 3>& gradients) const {
-    keep(outputs[0], gradients[0]);
-    for (int i : {1, 2}) keep(outputs[i], gathered(gradients[i]));
+  void store(at::TensorList outputs, c10::function_ref<Results()> gradients) const {
+    compute_into(outputs, [&]() -> Results {
+      const Results each = gradients();
+      return {each[0], gathered(each[1]), gathered(each[2])};
+    });
   }
 
   // Whether ATen's own fused kernels, which spare the score matrix, give the same answer.
@@ -101,7 +103,7 @@ Status Attention::RunMathBwd(Handle& handle, Out dq, Out dk, Out dv, Out, In dou
     const std::array outputs = {launch.dense(dq), launch.dense(dk), launch.dense(dv)};
     const at::Tensor dout = launch.dense(dout_in), weights = launch.dense(weights_in);
     return [=, p = AttentionPlan(*this, launch, false, q, k, v, Tensor())] {
-      p.store(outputs, p.gradients(dout, weights));
+      p.store(outputs, [&] { return p.gradients(dout, weights); });
     };
   });
 }
@@ -113,22 +115,20 @@ Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In 
     valid(lse.scalar_type() == at::kFloat);
     require_aligned(launch.strided(q));
     return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
-      const auto finish = [&](const auto& results) {
-        keep(y, std::get<0>(results));
-        keep(lse, std::get<1>(results));
-      };
-      if (!p.fusable()) {
-        const at::Tensor scores = p.scores();
-        finish(std::pair(p.product(scores.softmax(3), p.spread(p.v)), scores.logsumexp(3)));
-      } else if (p.prefers_cudnn()) {
-        finish(at::_scaled_dot_product_cudnn_attention(p.q, p.k, p.v, p.bias(), true, 0, p.causal, false,
-                                                       p.scale));
-      } else if (y.is_cuda()) {
-        finish(at::_scaled_dot_product_flash_attention(p.q, p.k, p.v, 0, p.causal, false, p.scale));
-      } else {
-        finish(at::_scaled_dot_product_flash_attention_for_cpu(p.q, p.spread(p.k), p.spread(p.v), 0, p.causal,
-                                                               {}, p.scale));
-      }
+      compute_into({y, lse}, [&]() -> Results {
+        if (!p.fusable()) {
+          const at::Tensor scores = p.scores();
+          return {p.product(scores.softmax(3), p.spread(p.v)), scores.logsumexp(3)};
+        }
+        if (p.prefers_cudnn())
+          return first<2>(at::_scaled_dot_product_cudnn_attention(p.q, p.k, p.v, p.bias(), true, 0, p.causal,
+                                                                  false, p.scale));
+        if (y.is_cuda())
+          return first<2>(
+              at::_scaled_dot_product_flash_attention(p.q, p.k, p.v, 0, p.causal, false, p.scale));
+        return first<2>(at::_scaled_dot_product_flash_attention_for_cpu(p.q, p.spread(p.k), p.spread(p.v), 0,
+                                                                        p.causal, {}, p.scale));
+      });
     };
   });
 }
@@ -140,26 +140,24 @@ Status Attention::RunFlashBwd(Handle& handle, Out dq, Out dk, Out dv, In dout_in
     const at::Tensor dout = launch.strided(dout_in), y = launch.strided(out), lse = launch.dense(lse_in);
     supported(std::find(dout.strides().begin(), dout.strides().end(), 0) == dout.strides().end());
     return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
-      const auto finish = [&](const auto& results) {
-        p.store(outputs, {std::get<0>(results), std::get<1>(results), std::get<2>(results)});
-      };
-      if (!p.fusable()) {
-        finish(p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_()));
-      } else if (p.prefers_cudnn() && (p.mask.defined() || dout.strides() == y.strides())) {
-        const at::Tensor like_y = dout.strides() == y.strides() ? dout : at::empty_like(y).copy_(dout);
-        const at::Tensor no_seed = at::empty({}, y.options().dtype(at::kLong));
-        finish(at::_scaled_dot_product_cudnn_attention_backward(like_y, p.q, p.k, p.v, y, lse.unsqueeze(3),
-                                                                no_seed, no_seed, p.mask, {}, {}, p.q.size(2),
-                                                                p.k.size(2), 0, p.causal, p.scale));
-      } else if (y.is_cuda()) {
-        const at::Tensor no_seed = at::empty({2}, y.options().dtype(at::kUInt64));
-        finish(at::_scaled_dot_product_flash_attention_backward(dout, p.q, p.k, p.v, y, lse, {}, {},
-                                                                p.q.size(2), p.k.size(2), 0, p.causal,
-                                                                no_seed, no_seed, p.scale));
-      } else {
-        finish(at::_scaled_dot_product_flash_attention_for_cpu_backward(
+      p.store(outputs, [&]() -> Results {
+        if (!p.fusable()) return p.gradients(dout, (p.scores() - lse.unsqueeze(3)).exp_());
+        if (p.prefers_cudnn() && (p.mask.defined() || dout.strides() == y.strides())) {
+          const at::Tensor like_y = dout.strides() == y.strides() ? dout : at::empty_like(y).copy_(dout);
+          const at::Tensor no_seed = at::empty({}, y.options().dtype(at::kLong));
+          return first<3>(at::_scaled_dot_product_cudnn_attention_backward(
+              like_y, p.q, p.k, p.v, y, lse.unsqueeze(3), no_seed, no_seed, p.mask, {}, {}, p.q.size(2),
+              p.k.size(2), 0, p.causal, p.scale));
+        }
+        if (y.is_cuda()) {
+          const at::Tensor no_seed = at::empty({2}, y.options().dtype(at::kUInt64));
+          return first<3>(at::_scaled_dot_product_flash_attention_backward(
+              dout, p.q, p.k, p.v, y, lse, {}, {}, p.q.size(2), p.k.size(2), 0, p.causal, no_seed, no_seed,
+              p.scale));
+        }
+        return first<3>(at::_scaled_dot_product_flash_attention_for_cpu_backward(
             dout, p.q, p.spread(p.k), p.spread(p.v), y, lse, 0, p.causal, {}, p.scale));
-      }
+      });
     };
   });
 }

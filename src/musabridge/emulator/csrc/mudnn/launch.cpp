@@ -143,19 +143,6 @@ at::Tensor misread_as_dense(const at::Tensor& x) {
   return dense.view(x.sizes());
 }
 
-void keep(const at::Tensor& place, const at::Tensor& result) {
-#ifdef MUSA_EMULATOR_NVIDIA
-  const bool same_order = (place.is_contiguous() && result.is_contiguous()) ||
-                          (place.strides() == result.strides() && place.is_non_overlapping_and_dense());
-  if (same_order && place.dtype() == result.dtype() && place.numel() == result.numel()) {
-    C10_CUDA_CHECK(cudaMemcpyAsync(place.data_ptr(), result.data_ptr(), place.nbytes(),
-                                   cudaMemcpyDeviceToDevice, c10::cuda::getCurrentCUDAStream()));
-    return;
-  }
-#endif
-  place.copy_(result.reshape(place.sizes()));
-}
-
 at::Scalar scalar_for(const Number& number, const at::Tensor& x) {
   const int64_t bits = std::visit([](auto value) { return std::bit_cast<int64_t>(value); }, number);
   return x.is_floating_point() ? at::Scalar(std::bit_cast<double>(bits)) : at::Scalar(bits);

@@ -40,8 +40,17 @@ at::Scalar scalar_for(const Number& number, const at::Tensor& x);
 // A tensor over device memory. Anything else poisons the device, as it does on hardware.
 at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides,
                          at::ScalarType type);
-// Copies a result that ATen has allocated to its place, which may have another shape if it is dense.
-void keep(const at::Tensor& place, const at::Tensor& result);
+// For operators that allocate their own results. A place may have another shape than its result if it is
+// dense.
+using Results = c10::SmallVector<at::Tensor, 3>;
+void compute_into(at::TensorList places, c10::function_ref<Results()> compute);
+// The first members of a tuple.
+template <size_t kCount>
+Results first(const auto& tuple) {
+  return [&]<size_t... index>(std::index_sequence<index...>) -> Results {
+    return {std::get<index>(tuple)...};
+  }(std::make_index_sequence<kCount>());
+}
 // Runs `work` in stream order, unseen by the program's autograd, modes and profiler.
 bool enqueue(musaStream_t stream, emulator::Work work);
 at::Generator cuda_generator(uint64_t seed, uint64_t offset, at::Device device);

@@ -16,10 +16,8 @@ at::Tensor per_row(const at::Tensor& statistics, const at::Tensor& x, size_t tra
   return statistics.view(sizes);
 }
 
-void store(std::initializer_list<at::Tensor> outputs,
-           const std::tuple<at::Tensor, at::Tensor, at::Tensor>& results) {
-  const at::Tensor values[] = {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
-  for (const at::Tensor* value = values; const at::Tensor& output : outputs) keep(output, *value++);
+void store(at::TensorList places, const auto& compute) {
+  compute_into(places, [&] { return first<3>(compute()); });
 }
 
 void require_float32(std::initializer_list<at::Tensor> operands) {
@@ -36,7 +34,7 @@ void require_like(const at::Tensor& x, std::initializer_list<at::Tensor> others)
 template <class... Arguments>
 void normalize(at::Tensor y, at::Tensor mean, at::Tensor invstd, const Arguments&... arguments) {
   y.is_cuda() ? void(at::native_batch_norm_out(y, mean, invstd, arguments...))
-              : store({y, mean, invstd}, at::native_batch_norm(arguments...));
+              : store({y, mean, invstd}, [&] { return at::native_batch_norm(arguments...); });
 }
 
 std::tuple<at::Tensor, at::Tensor> rms_norm_and_scale(const at::Tensor& x, at::IntArrayRef shape,
@@ -69,7 +67,7 @@ Status LayerNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in
     supported(gamma.defined() == beta.defined());
     valid(var_mode_ == VarMode::WELFORD);
     return [=, shape = trailing_sizes(x, axes_), epsilon = epsilon_] {
-      store({y, mean, rstd}, at::native_layer_norm(x, shape, gamma, beta, epsilon));
+      store({y, mean, rstd}, [&] { return at::native_layer_norm(x, shape, gamma, beta, epsilon); });
     };
   });
 }
@@ -84,9 +82,11 @@ Status LayerNorm::RunBwd(Handle& handle, Out dx_out, Out dgamma_out, Out dbeta_o
     require_float32({dx, dgamma, dbeta, dy, x, mean, rstd, gamma});
     valid(var_mode_ == VarMode::WELFORD);
     return [=, shape = trailing_sizes(x, axes_)] {
-      store({dx, dgamma, dbeta},
-            at::native_layer_norm_backward(dy, x, shape, per_row(mean, x, shape.size()),
-                                           per_row(rstd, x, shape.size()), gamma, gamma, {true, true, true}));
+      store({dx, dgamma, dbeta}, [&] {
+        return at::native_layer_norm_backward(dy, x, shape, per_row(mean, x, shape.size()),
+                                              per_row(rstd, x, shape.size()), gamma, gamma,
+                                              {true, true, true});
+      });
     };
   });
 }
@@ -127,11 +127,13 @@ Status GroupNorm::Run(Handle& handle, Out out, Out mean_out, Out rstd_out, In in
   return run(handle, nullptr, [&](const Launch& launch) {
     const at::Tensor y = launch.dense(out), mean = launch.dense(mean_out), rstd = launch.dense(rstd_out);
     const at::Tensor x = launch.dense(in), gamma = launch.dense(gamma_in), beta = launch.dense(beta_in);
-    supported(is_network_type(x) && axis_ == 1);
+    supported(is_network_type(x) && x.dim() == 4 && axis_ == 1);
     for (const at::Tensor& each : {y, mean, rstd, gamma, beta}) valid(each.scalar_type() == x.scalar_type());
     return [=, groups = groups_, epsilon = epsilon_] {
-      store({y, mean, rstd},
-            at::native_group_norm(x, gamma, beta, x.size(0), x.size(1), x[0][0].numel(), groups, epsilon));
+      store({y, mean, rstd}, [&] {
+        return at::native_group_norm(x, gamma, beta, x.size(0), x.size(1), x.size(2) * x.size(3), groups,
+                                     epsilon);
+      });
     };
   });
 }
@@ -179,8 +181,10 @@ Status BatchNorm::RunBwd(Handle& handle, Out dx_out, Out, Out, Out dgamma_out, O
     require_float32({dgamma, dbeta, mean, invstd, gamma});
     valid(training_);  // Which statistics it otherwise takes is not on record.
     return [=] {
-      store({dx, dgamma, dbeta},
-            at::native_batch_norm_backward(dy, x, gamma, {}, {}, mean, invstd, true, 0, {true, true, true}));
+      store({dx, dgamma, dbeta}, [&] {
+        return at::native_batch_norm_backward(dy, x, gamma, {}, {}, mean, invstd, true, 0,
+                                              {true, true, true});
+      });
     };
   });
 }

@@ -2,6 +2,18 @@
 #include "launch.h"
 
 namespace musa::dnn {
+namespace {
+
+// In place, since a view would cost a tenth of a small product's launch.
+const at::Tensor& with_last_dims_swapped(const at::Tensor& x) {
+  at::DimVector sizes(x.sizes()), strides(x.strides());
+  std::swap(sizes.end()[-1], sizes.end()[-2]);
+  std::swap(strides.end()[-1], strides.end()[-2]);
+  x.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef(sizes), strides);
+  return x;
+}
+
+}  // namespace
 
 Status MatMul::SetTranspose(bool a, bool b) {
   transpose_a_ = a;
@@ -20,7 +32,7 @@ Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_
       const at::Tensor x = launch.dense(descriptor);
       valid(x.dim() == rank_ && x.stride(-2) == x.size(-1));  // Even where there is only one row.
       supported(is_network_type(x));
-      return transposed ? x.mT() : x;
+      return transposed ? with_last_dims_swapped(x) : x;
     };
     at::Tensor d = matrix(d_out, false), a = matrix(a_in, transpose_a_), b = matrix(b_in, transpose_b_);
     const at::Tensor c = matrix(c_in, false), bias = launch.dense(bias_in, true);
@@ -115,10 +127,12 @@ struct ConvolutionPlan {
           }
           return;
         }
-        const auto [dx, dw, unused] =
-            at::convolution_backward(operand(y), operand(x), operand(w), {}, stride, pad, dilation, false,
-                                     none, groups, {result == kInput, result == kWeight, false});
-        result == kInput ? keep(x, dx) : keep(w, dw);
+        compute_into(result == kInput ? x : w, [&]() -> Results {
+          const auto [dx, dw, unused] =
+              at::convolution_backward(operand(y), operand(x), operand(w), {}, stride, pad, dilation, false,
+                                       none, groups, {result == kInput, result == kWeight, false});
+          return {result == kInput ? dx : dw};
+        });
       };
     });
   }

@@ -61,7 +61,8 @@ murandStatus_t generate_normal(murandGenerator_t generator, void* out, size_t co
 }
 
 void apply_mask(at::Tensor y, const at::Tensor& x, const at::Tensor& mask, double scale) {
-  x.is_cuda() ? y.copy_(at::native_dropout_backward(x, mask, scale)) : at::mul_out(y, x, mask).mul_(scale);
+  if (!x.is_cuda()) return void(at::mul_out(y, x, mask).mul_(scale));
+  compute_into(y, [&]() -> Results { return {at::native_dropout_backward(x, mask, scale)}; });
 }
 
 }  // namespace
