@@ -57,7 +57,7 @@ def test_it_is_torchs_attention_with_the_weights_that_it_drops(
 
     actual, expected = with_gradients(ours, given, "cuda"), with_gradients(reference, given, "cpu")
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
-    assert launches.count("attention.weigh") > 3
+    assert launches.count("attention.weigh_backward") > 3
 
 
 @pytest.mark.parametrize(("batch", "heads", "keys"), [(3, 2, 600), (1, 2, 16), (3, 1, 16)])

@@ -69,7 +69,7 @@ def test_without_them_operators_take_their_next_route():
 
 
 def test_the_selftest_tries_them():
-    assert len(selftest("own_kernels")) == 21
+    assert len(selftest("own_kernels")) == 22
 
 
 @pytest.mark.cards

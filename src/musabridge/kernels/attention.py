@@ -120,7 +120,8 @@ class _Attention:
         place = firsts, isinstance(tile.items, slice), tile.queries.start, *scores.shape[1:]
         whole = scores.stride(1) // _GROUP, self._heads, self._length, self._causal
         count = len(scores) * scores.size(1) * LANES
-        launch(ATTENTION, "weigh", self._dtype, count, place, whole, self._dropout, self._bias, 0, addresses)
+        name = "weigh" if d_weights is None else "weigh_backward"
+        launch(ATTENTION, name, self._dtype, count, place, whole, self._dropout, self._bias, 0, addresses)
         return [result for _, result in pairs]
 
     def forward(self, q: Tensor) -> Tensor:

@@ -28,7 +28,8 @@ DEVICE Draws philox(unsigned long long key, unsigned long long row, unsigned pla
   return {{a, b, c, d}};
 }
 
-template <class Exact>
+// Each pass is compiled by itself, since the forward one needs half the registers.
+template <class Exact, bool kBackward>
 struct Weigh : Items {
   using S = typename Exact::Stored;
   // The tile's matrices are of successive items of the batch, or else of successive heads. A row holds `room`
@@ -41,7 +42,7 @@ struct Weigh : Items {
   double rescale;
   Array<float> bias;
   Long has_bias_in_groups;
-  // The last two are null in the forward pass. Results may take the place of their inputs.
+  // The forward pass has no use for the last two. Results may take the place of their inputs.
   const Group<float>* scores;
   Group<S>* weights;
   const Group<float>* d_weights;
@@ -74,11 +75,11 @@ struct Weigh : Items {
     return kept;
   }
 
-  // The padding of a row holds anything.
-  DEVICE Piece read(const Row& row, int group) const {
-    Piece piece = {scores[row.start + group], d_scores ? d_weights[row.start + group] : Group<float>{},
+  // The padding of a row holds anything. A group beyond its end reads as masked.
+  DEVICE Piece read(const Row& row, int wanted) const {
+    const int first = kGroup * wanted, group = lesser(wanted, int(room) - 1);
+    Piece piece = {scores[row.start + group], kBackward ? d_weights[row.start + group] : Group<float>{},
                    draw(row, group)};
-    const int first = kGroup * group;
     if (has_bias_in_groups) {
       const Group<S> added = static_cast<const Group<S>*>(bias.data)[row.in_bias / kGroup + group];
 #pragma unroll
@@ -117,7 +118,8 @@ struct Weigh : Items {
 #pragma unroll
       for (int k = 0; k < kGroup; ++k) {
         const float share = below(piece.x.at[k], top);
-        total += share, dot += share * piece.dy.at[k];
+        total += share;
+        if (kBackward) dot += share * piece.dy.at[k];
       }
     }
   };
@@ -133,14 +135,15 @@ struct Weigh : Items {
       narrow(y.at[k], weight.at[k] * (piece.kept >> k & 1 ? float(rescale) : 0));
     }
     weights[place] = y;
-    if (!d_scores) return;
+    if constexpr (kBackward) {
 #pragma unroll
-    for (int k = 0; k < kGroup; ++k) narrow(y.at[k], weight.at[k] * (piece.dy.at[k] - sums.dot * inverse));
-    d_scores[place] = y;
+      for (int k = 0; k < kGroup; ++k) narrow(y.at[k], weight.at[k] * (piece.dy.at[k] - sums.dot * inverse));
+      d_scores[place] = y;
+    }
   }
 
   DEVICE void operator()(Long item) const {
-    const int lane = int(item % kLanes), groups = int(keys + kGroup - 1) / kGroup;
+    const int lane = int(item % kLanes), groups = int(room);
     Long matrix = item / kLanes;
     const Long start = matrix * room, query = first_query + peel(matrix, queries);
     const Long own_item = first_item + (by_items ? matrix : 0), head = first_head + (by_items ? 0 : matrix);
@@ -152,14 +155,14 @@ struct Weigh : Items {
     Piece held[kHeld];
     Sums sums;
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) {
-      if (const int group = lane + turn * kLanes; group < groups) sums.add(held[turn] = read(row, group));
-    }
+    for (int turn = 0; turn < kHeld; ++turn) held[turn] = read(row, lane + turn * kLanes);
+#pragma unroll
+    for (const Piece& piece : held) sums.add(piece);
     for (int group = lane + kHeld * kLanes; group < groups; group += kLanes) sums.add(read(row, group));
 
     sums.raise(largest_of_lanes(sums.top));
     sums.total = sum_of_lanes(sums.total);
-    if (d_scores) sums.dot = sum_of_lanes(sums.dot);
+    if (kBackward) sums.dot = sum_of_lanes(sums.dot);
 
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
@@ -169,4 +172,10 @@ struct Weigh : Items {
       write(start + group, read(row, group), sums);
   }
 };
-EXPORT(weigh, Weigh, NARROW_FLOATS)
+
+template <class Exact>
+using Forward = Weigh<Exact, false>;
+template <class Exact>
+using Backward = Weigh<Exact, true>;
+EXPORT(weigh, Forward, NARROW_FLOATS)
+EXPORT(weigh_backward, Backward, NARROW_FLOATS)

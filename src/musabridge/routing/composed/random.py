@@ -75,8 +75,9 @@ def _randperm(count: int, *, generator: Generator | None, out: Tensor) -> Tensor
 def _multinomial(
     weights: Tensor, count: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
+    tops = weights.amax(-1)
     check_values(
-        (weights.isfinite() & (weights >= 0)).all() & (weights.amax(-1) > 0).all(),
+        (weights >= 0).all() & ((tops > 0) & (tops < math.inf)).all(),
         "probability tensor contains either `inf`, `nan` or element < 0, or has a row of zeros",
     )
     if replacement and count > 1:
@@ -87,7 +88,8 @@ def _multinomial(
         return torch.searchsorted(bounds, (1 - draws) * bounds[..., -1:]).clamp_(max=weights.size(-1) - 1)
     # The winners of a race between exponential clocks are a sample without replacement.
     wide = widened(weights)
-    return (wide / torch.empty_like(wide).exponential_(generator=generator)).topk(count).indices
+    speeds = wide / torch.empty_like(wide).exponential_(generator=generator)
+    return speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
 
 
 @composes(

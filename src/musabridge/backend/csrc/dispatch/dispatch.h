@@ -53,6 +53,7 @@ void register_table();  // Generated.
 void register_memory_operators();
 void register_number_checks();
 void register_multi_tensor();
+void register_planned_composites();
 void register_autograd_fallback();
 void register_attention();
 

@@ -78,6 +78,7 @@ void register_autograd_fallback() {
 void route_everything() {
   // torch's kernel for any device would come before the composition, and rounds to 16 bits at every step.
   own_routes("mish_backward");
+  register_planned_composites();
   torch::Library& aten = library("aten");
   for (const std::string& overload : with_own_routes())
     send_to_router(aten, c10::DispatchKey::PrivateUse1, overload);

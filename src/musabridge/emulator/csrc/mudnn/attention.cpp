@@ -70,8 +70,9 @@ struct AttentionPlan {
   std::optional<at::Tensor> bias() const { return mask.defined() ? std::optional(mask) : std::nullopt; }
   // As CUDA programs get it, so that timings compare.
   bool prefers_cudnn() const {
-    return q.is_cuda() && at::_fused_sdp_choice(q, k, v, bias(), 0, causal, scale, k.size(1) != q.size(1)) ==
-                              static_cast<int64_t>(at::SDPBackend::cudnn_attention);
+    if (!q.is_cuda()) return false;
+    if (!choice) choice = at::_fused_sdp_choice(q, k, v, bias(), 0, causal, scale, k.size(1) != q.size(1));
+    return choice == static_cast<int64_t>(at::SDPBackend::cudnn_attention);
   }
   static bool aligned(const at::Tensor& x) {
     return reinterpret_cast<uintptr_t>(x.data_ptr()) % 16 == 0 &&
@@ -81,6 +82,7 @@ struct AttentionPlan {
   at::Tensor q, k, v, mask;
   bool causal, tf32;
   double scale;
+  mutable std::optional<int64_t> choice;
 };
 
 using Attention = ScaledDotProductAttention;
@@ -113,8 +115,9 @@ Status Attention::RunFlash(Handle& handle, Out out, Out lse_out, In q, In k, In 
   return run(handle, &scratch, [&](const Launch& launch) {
     const at::Tensor y = launch.strided(out), lse = launch.dense(lse_out);
     valid(lse.scalar_type() == at::kFloat);
-    require_aligned(launch.strided(q));
-    return [=, p = AttentionPlan(*this, launch, true, q, k, v, mask)] {
+    const AttentionPlan p(*this, launch, true, q, k, v, mask);
+    require_aligned(p.q);
+    return [=] {
       compute_into({y, lse}, [&]() -> Results {
         if (!p.fusable()) {
           const at::Tensor scores = p.scores();

@@ -112,7 +112,7 @@ Status Tensor::SetNdInfo(int64_t rank, const int64_t* sizes, const int64_t* stri
 }
 
 at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides,
-                         at::ScalarType type) {
+                         at::ScalarType type, [[maybe_unused]] std::optional<int> card) {
   const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type));
   void* data = bytes ? emulator::device_address(address, bytes) : nullptr;
   if (bytes && !data) {
@@ -121,7 +121,7 @@ at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArra
   }
 #ifdef MUSA_EMULATOR_NVIDIA
   [[maybe_unused]] static const bool is_ready = (at::globalContext().lazyInitDevice(at::kCUDA), true);
-  const at::Device device(at::kCUDA, static_cast<at::DeviceIndex>(current_device()));
+  const at::Device device(at::kCUDA, static_cast<at::DeviceIndex>(card ? *card : current_device()));
 #else
   const at::Device device(at::kCPU);
 #endif
@@ -167,8 +167,11 @@ bool enqueue(musaStream_t stream, emulator::Work work) {
 }
 
 at::Generator cuda_generator(uint64_t seed, uint64_t offset, at::Device device) {
-  at::Generator generator =
-      at::globalContext().getAcceleratorHooksInterface(at::kCUDA).getNewGenerator(device.index());
+  // Kept, since making one takes longer than a small draw.
+  thread_local std::map<at::DeviceIndex, at::Generator> generators;
+  at::Generator& generator = generators[device.index()];
+  if (!generator.defined())
+    generator = at::globalContext().getAcceleratorHooksInterface(at::kCUDA).getNewGenerator(device.index());
   generator.set_current_seed(mix(mix(seed) + offset));
   return generator;
 }
@@ -212,7 +215,8 @@ at::Tensor Launch::maybe_empty(const Tensor& descriptor) const {
   supported(descriptor.type_ != Tensor::Type::BFLOAT16 || has_bfloat16_and_tf32());
   // Hardware gives wrong data and hangs.
   if (*std::min_element(strides.begin(), strides.end()) < 0) throw Refusal{Status::EXECUTION_FAILED};
-  return device_tensor(descriptor.address_, sizes, strides, kScalarTypes[static_cast<int>(descriptor.type_)]);
+  return device_tensor(descriptor.address_, sizes, strides, kScalarTypes[static_cast<int>(descriptor.type_)],
+                       handle_.device_);
 }
 
 at::Tensor Launch::strided(const Tensor& descriptor, bool optional) const {

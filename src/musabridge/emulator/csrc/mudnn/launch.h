@@ -39,7 +39,7 @@ inline at::Tensor unchecked(const at::Tensor& index, int64_t size) { return inde
 at::Scalar scalar_for(const Number& number, const at::Tensor& x);
 // A tensor over device memory. Anything else poisons the device, as it does on hardware.
 at::Tensor device_tensor(const void* address, at::IntArrayRef sizes, at::IntArrayRef strides,
-                         at::ScalarType type);
+                         at::ScalarType type, std::optional<int> card = {});
 // For operators that allocate their own results. A place may have another shape than its result if it is
 // dense.
 using Results = c10::SmallVector<at::Tensor, 3>;

@@ -14,17 +14,14 @@ namespace musa::dnn {
 namespace {
 
 // In (0, 1], as muRAND's are.
-at::Tensor uniform(const at::Tensor& like, const murandGenerator& state) {
-  if (like.is_cuda())
-    return at::empty_like(like)
-        .uniform_(-1, 0, cuda_generator(state.seed, state.offset, like.device()))
-        .neg_();
-  if (like.scalar_type() == at::kFloat) {
-    const at::Tensor words = random_words(like.numel(), state.seed, state.offset, like.device());
-    return words.bitwise_and_(0xffffff).add_(1).to(at::kFloat).mul_(0x1p-24);
+at::Tensor fill_uniform(const at::Tensor& y, const murandGenerator& state) {
+  if (y.is_cuda()) return y.uniform_(-1, 0, cuda_generator(state.seed, state.offset, y.device())).neg_();
+  if (y.scalar_type() == at::kFloat) {
+    const at::Tensor words = random_words(y.numel(), state.seed, state.offset, y.device());
+    return y.copy_(words.bitwise_and_(0xffffff).add_(1)).mul_(0x1p-24);
   }
-  const at::Tensor words = random_words(2 * like.numel(), state.seed, state.offset, like.device());
-  return words.view(at::kLong).bitwise_and_((int64_t{1} << 53) - 1).add_(1).to(at::kDouble).mul_(0x1p-53);
+  const at::Tensor words = random_words(2 * y.numel(), state.seed, state.offset, y.device());
+  return y.copy_(words.view(at::kLong).bitwise_and_((int64_t{1} << 53) - 1).add_(1)).mul_(0x1p-53);
 }
 
 using Draw = std::function<void(const at::Tensor&, const murandGenerator&)>;
@@ -43,15 +40,14 @@ murandStatus_t generate(murandGenerator_t generator, void* out, size_t count, at
 }
 
 murandStatus_t generate_uniform(murandGenerator_t generator, void* out, size_t count, at::ScalarType type) {
-  return generate(generator, out, count, type,
-                  [](const at::Tensor& y, const murandGenerator& state) { y.copy_(uniform(y, state)); });
+  return generate(generator, out, count, type, fill_uniform);
 }
 
 murandStatus_t generate_normal(murandGenerator_t generator, void* out, size_t count, at::ScalarType type,
                                double mean, double std) {
   if (count % 2) return MURAND_STATUS_LENGTH_NOT_MULTIPLE;
   return generate(generator, out, count, type, [=](const at::Tensor& y, const murandGenerator& state) {
-    const at::Tensor u = uniform(y, state).view({2, -1}),
+    const at::Tensor u = fill_uniform(at::empty_like(y), state).view({2, -1}),
                      halves = y.view({2, -1});  // Box and Muller's method.
     const at::Tensor radius = u[0].log_().mul_(-2).sqrt_().mul_(std), angle = u[1].mul_(2 * std::numbers::pi);
     halves[0].copy_(angle).cos_();

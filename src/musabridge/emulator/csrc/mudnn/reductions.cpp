@@ -70,7 +70,9 @@ Status Reduce::Run(Handle& handle, Out out, In in, Scratch scratch) const {
     if (broadcast && several) raise(SIGFPE);
     const bool writes_first_only = broadcast || (!x.is_contiguous() && y.dim() == x.dim());
     return [=, mode = mode_, dims = dims_, order = order_, correction = correction_] {
-      const at::Tensor result = writes_first_only ? at::empty(kept, y.options()) : y.view(kept);
+      const at::Tensor result = writes_first_only                    ? at::empty(kept, y.options())
+                                : y.sizes() == at::IntArrayRef(kept) ? y
+                                                                     : y.view(kept);
       compute_reduction(mode, result, several ? misread_as_dense(x) : x, dims, order, correction);
       if (writes_first_only) y.view(-1)[0].copy_(result.view(-1)[0]);
     };
@@ -86,9 +88,10 @@ Status Reduce::RunWithIndices(Handle& handle, Out values_out, Out indices_out, I
     check_dim(dims_[0], x);
     valid(indices.scalar_type() == at::kLong && indices.numel() * x.size(dims_[0]) == x.numel());
     return [=, largest = mode_ == Mode::MAX, dim = dims_[0]] {
-      const auto [best, where] = largest ? x.max(dim) : x.min(dim);
-      if (values.defined()) values.copy_(best.reshape(values.sizes()));
-      indices.copy_(where.reshape(indices.sizes()));
+      const at::DimVector kept = without(x.sizes(), dim);
+      at::Tensor best = values.defined() ? values.view(kept) : at::empty(kept, x.options()),
+                 where = indices.view(kept);
+      largest ? at::max_out(best, where, x, dim) : at::min_out(best, where, x, dim);
     };
   });
 }
