@@ -121,6 +121,16 @@ class _AtenGraph(_CacheableCode):  # type: ignore[misc]
         return self.aten_program.source
 
 
+def _runs_as_traced(graph: torch.fx.GraphModule) -> bool:
+    """Whether Dynamo itself will call the result, and the graph has no operator that traces at each call."""
+    # Precompilation stores what the backend returns.
+    is_stored = getattr(config, _SETTINGS[0], False) or getattr(
+        torch._dynamo.config, "caching_precompile", False
+    )
+    has_subgraphs = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in graph.graph.nodes)
+    return hasattr(graph, "compile_subgraph_reason") and not is_stored and not has_subgraphs
+
+
 def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     if torch._guards.TracingContext.try_get() is None:  # Not from Dynamo, so already what it would become.
         return graph
@@ -137,4 +147,7 @@ def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         keep_inference_input_mutations=True,
     )
     with config.patch({name: True for name in _SETTINGS if hasattr(config, name)}):
-        return backend(graph, inputs)
+        compiled = backend(graph, inputs)
+    # Dynamo's graph makes the program's own calls, which take less time than their parts do from Python. The
+    # ATen graph is made all the same, because programs that save the compiler's cache need an entry there.
+    return graph.forward if _runs_as_traced(graph) else compiled
