@@ -8,11 +8,15 @@ import argparse
 import dataclasses
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from musabridge.activation.choice import check_installed_torch, choose_provider
 from musabridge.cli import emulation
 from musabridge.core import settings
 from musabridge.core.provider import AUTO, Provider
+
+if TYPE_CHECKING:
+    from musabridge.compile_cache import Part
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +32,19 @@ def execute(args: argparse.Namespace) -> int:
     assert provider is not None
     os.environ[settings.TORCH_AUTOLOAD] = "0"  # An image is built where torch_musa would find no driver.
     parts = bring_up.native_parts(provider)
+    parts += _further_libraries(provider)
     compile_cache.ensure_built(*parts)
     folders = [*map(compile_cache.location, parts), _fill_cuda_home(provider), *_build_kernels(provider)]
     print(f"Built for {provider}:", *folders, sep="\n  ")
     return 0
+
+
+def _further_libraries(provider: Provider) -> list["Part"]:
+    from musabridge.emulator import libraries
+    from musabridge.stand_ins import vendor
+
+    platform = "cpu" if vendor.request() else provider.emulator
+    return [libraries.part(name, platform) for name in libraries.names()] if platform else []
 
 
 def _fill_cuda_home(provider: Provider) -> Path:

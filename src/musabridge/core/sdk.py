@@ -1,7 +1,9 @@
 """Finds the MUSA SDK, by the rules that torch_musa uses."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,7 @@ _STANDARD_ROOT = Path("/usr/local/musa")
 _PCI_VENDOR = "0x1ed5"
 # The newer layout's first.
 MUDNN_HEADERS = ("mudnncxx/mudnn.h", "mudnn.h")
+_offered: dict[str, Callable[[], Path]] = {}
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,21 @@ def find_sdk() -> Sdk | None:
                 "`--emulate cpu` to `musabridge run`.",
             )
     return sdk
+
+
+def offer_libraries(builders: dict[str, Callable[[], Path]]) -> None:
+    """For an emulator, whose libraries do not exist until they are needed."""
+    _offered.update(builders)
+
+
+def find_library(name: str) -> Path | None:
+    """One of the libraries that an SDK may lack, such as `mccl`."""
+    if name in _offered:
+        return _offered[name]()
+    with contextlib.suppress(MusabridgeError):
+        if (sdk := find_sdk()) and sdk.library(name).is_file():
+            return sdk.library(name)
+    return None
 
 
 def find_card(root: Path = Path("/")) -> Path | None:

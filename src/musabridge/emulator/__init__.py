@@ -10,6 +10,7 @@ from musabridge.compile_cache.part import Flags
 from musabridge.core.cards import CARDS, DEFAULT
 from musabridge.core.errors import MusabridgeError
 from musabridge.core.sdk import Sdk
+from musabridge.emulator import libraries
 from musabridge.emulator.cuda_toolkit import cuda_flags
 
 _INCLUDE = Path(__file__).with_name("include")
@@ -48,7 +49,7 @@ def part(platform: str) -> compile_cache.Part:
         link_flags=cuda.link if cuda else (),
     )
     # muRAND shares muDNN's library, which spares a second parse of ATen's headers.
-    libraries = compile_cache.torch_library(
+    computing = compile_cache.torch_library(
         "libmudnn.so",
         [sorted((_SOURCES / "mudnn").glob("*.cpp"))],
         compile_flags=[*include, *(["-DMUSA_EMULATOR_NVIDIA", *cuda.compile] if cuda else ())],
@@ -64,7 +65,7 @@ def part(platform: str) -> compile_cache.Part:
     )
     return compile_cache.Part(
         f"emulator-{platform}",
-        [runtime, libraries, *([] if cuda else [signals])],
+        [runtime, computing, *([] if cuda else [signals])],
         inputs=[_INCLUDE, _SOURCES],
         facts=[cuda.fingerprint] if cuda else [],
     )
@@ -89,6 +90,7 @@ def load(platform: str) -> int | None:
             "Another libmusart.so was loaded before the emulator's, so the program would have two runtimes.",
             "Import torch before the library that needs it, or build that library again.",
         )
+    libraries.offer(platform)
     # After Python's own exit handlers, which may still use the device, and before torch's destructors.
     ctypes.pythonapi.Py_AtExit(runtime.musaEmulatorShutdown)
     return (

@@ -1,13 +1,11 @@
 """Which file one of the SDK's libraries is, in this process."""
 
-import contextlib
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from musabridge.core.errors import MusabridgeError
-from musabridge.core.sdk import find_sdk
+from musabridge.core.sdk import find_library
 
 # Wheels add a hash to the name.
 _FILE_NAME = re.compile(r"lib([A-Za-z]+)(?:-\w+)?\.so[\d.]*")
@@ -23,7 +21,4 @@ def locate(name: str) -> str:
     for line in Path("/proc/self/maps").read_text().splitlines():
         if library_name(path := line.split(maxsplit=5)[-1]) == name:
             return path
-    with contextlib.suppress(MusabridgeError):
-        if (sdk := find_sdk()) and sdk.library(name).is_file():
-            return str(sdk.library(name))
-    return f"lib{name}.so"
+    return str(find_library(name) or f"lib{name}.so")
