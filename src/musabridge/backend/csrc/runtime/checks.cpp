@@ -51,9 +51,12 @@ struct Flags {
 };
 
 struct Checks {
+  std::atomic<void (*)()> further_check = nullptr;
+
   bool may_have_failed() const { return any_captured || !unread.empty() || !failure.empty(); }
 
   void raise_failure() {
+    if (const auto check = further_check.load()) check();
     for (const auto& [device, flags] : devices) {
       if (!may_have_failed() || !failure.empty()) break;
       const c10::DeviceGuard guard(c10::Device(kMusa, device));
@@ -156,8 +159,10 @@ void synchronize_device(c10::DeviceIndex device) {
 }
 
 void await_checks(c10::Stream stream) {
-  if (!devices_in_doubt().empty()) synchronize_stream(stream);
+  if (checks.further_check || !devices_in_doubt().empty()) synchronize_stream(stream);
 }
+
+void check_after_waits(void (*check)()) { checks.further_check = check; }
 
 void settle_checks_at_exit() {
   if (!is_initialized() || any_capture_underway() || has_failed()) return;

@@ -30,6 +30,8 @@ void synchronize_stream(c10::Stream stream);
 void synchronize_device(c10::DeviceIndex device);
 // For a caller that is about to wait anyway: waits only if a check may have failed.
 void await_checks(c10::Stream stream);
+// From now on `check` runs after each wait too. It throws if other work has left wrong values on the device.
+void check_after_waits(void (*check)());
 // Prints a failure that the program has not been told of, and makes the exit status 1.
 void settle_checks_at_exit();
 // For tests, which go on after a failure.

@@ -163,6 +163,7 @@ void Graph::replay_through(musaGraphExec_t executable) {
   const c10::DeviceGuard guard(c10::Device(kMusa, device_));
   prepare_replay();
   MUSABRIDGE_CHECK(musaGraphLaunch(executable, handle_of(current_stream())));
+  for (const auto& [owner, follow] : followers_) follow();
 }
 
 void Graph::replay() {
@@ -172,6 +173,7 @@ void Graph::replay() {
   std::lock_guard lock(graphs.mutex);
   make_executable();
   MUSABRIDGE_CHECK(musaGraphLaunch(executable_, handle_of(current_stream())));
+  for (const auto& [owner, follow] : followers_) follow();
 }
 
 void Graph::reset() noexcept {
@@ -185,6 +187,7 @@ void Graph::reset() noexcept {
   if (graph_) (void)musaGraphDestroy(std::exchange(graph_, nullptr));
   refills_.clear();
   held_.clear();
+  followers_.clear();
   for (PoolId* pool : {&pool_, &refill_pool_}) {
     if (*pool != kDefaultPool) allocator().release_pool(device_, std::exchange(*pool, kDefaultPool));
   }

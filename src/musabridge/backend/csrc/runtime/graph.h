@@ -38,6 +38,10 @@ class Graph {
   at::Tensor refilled(at::IntArrayRef sizes, at::ScalarType type, Refill refill);
   // Keeps host memory that the graph copies to or from.
   void hold(c10::Storage host_memory) { held_.push_back(std::move(host_memory)); }
+  // Calls `follow` after each launch of the graph. An owner has one such function.
+  void follow_replays(const void* owner, std::function<void()> follow) {
+    followers_[owner] = std::move(follow);
+  }
 
  private:
   musaError_t stop_capturing();
@@ -53,6 +57,7 @@ class Graph {
   PoolId pool_ = {}, refill_pool_ = {};
   std::vector<std::pair<at::Tensor, Refill>> refills_;
   std::vector<c10::Storage> held_;
+  std::map<const void*, std::function<void()>> followers_;
   musaGraph_t graph_ = nullptr;
   musaGraphExec_t executable_ = nullptr;
   std::list<Graph*>::iterator place_by_use_;
