@@ -15,6 +15,7 @@ _PCI_VENDOR = "0x1ed5"
 # The newer layout's first.
 MUDNN_HEADERS = ("mudnncxx/mudnn.h", "mudnn.h")
 _offered: dict[str, Callable[[], Path]] = {}
+_offered_headers: list[Path] = []
 
 
 @dataclass(frozen=True)
@@ -71,18 +72,29 @@ def find_sdk() -> Sdk | None:
     return sdk
 
 
-def offer_libraries(builders: dict[str, Callable[[], Path]]) -> None:
+def offer_libraries(builders: dict[str, Callable[[], Path]], include: Path) -> None:
     """For an emulator, whose libraries do not exist until they are needed."""
     _offered.update(builders)
+    _offered_headers[:] = [include]
 
 
 def find_library(name: str) -> Path | None:
     """One of the libraries that an SDK may lack, such as `mccl`."""
     if name in _offered:
         return _offered[name]()
+    return _if_present(lambda sdk: sdk.library(name))
+
+
+def find_header(name: str) -> Path | None:
+    """The header of such a library."""
+    offered = (folder / name for folder in _offered_headers if (folder / name).is_file())
+    return next(offered, None) or _if_present(lambda sdk: sdk.include / name)
+
+
+def _if_present(place: Callable[[Sdk], Path]) -> Path | None:
     with contextlib.suppress(MusabridgeError):
-        if (sdk := find_sdk()) and sdk.library(name).is_file():
-            return sdk.library(name)
+        if (sdk := find_sdk()) and place(sdk).is_file():
+            return place(sdk)
     return None
 
 

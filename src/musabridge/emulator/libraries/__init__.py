@@ -28,5 +28,6 @@ def build(name: str, platform: str) -> Path:
 
 
 def offer(platform: str) -> None:
-    """From now on, `core.sdk.find_library` finds these."""
-    sdk.offer_libraries({name: functools.partial(build, name, platform) for name in names()})
+    """From now on, `core.sdk.find_library` finds these, and `find_header` their headers."""
+    builders = {name: functools.partial(build, name, platform) for name in names()}
+    sdk.offer_libraries(builders, Path(__file__).parents[1] / "include")
