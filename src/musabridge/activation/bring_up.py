@@ -3,6 +3,7 @@
 import functools
 import importlib
 import sys
+from typing import TYPE_CHECKING
 
 from musabridge import compile_cache, kernels
 from musabridge.core import device_masks
@@ -10,6 +11,9 @@ from musabridge.core.errors import MusabridgeError
 from musabridge.core.provider import Provider
 from musabridge.cuda_home import extensions
 from musabridge.stand_ins import vendor
+
+if TYPE_CHECKING:
+    from musabridge.backend.mccl import Mccl
 
 
 def native_parts(provider: Provider) -> list[compile_cache.Part]:
@@ -30,6 +34,17 @@ def native_parts(provider: Provider) -> list[compile_cache.Part]:
         return [*parts, backend.part(provider.sdk)]
     assert provider.emulator
     return [*parts, emulator.part(provider.emulator), backend.part(emulator.sdk(provider.emulator))]
+
+
+@functools.cache
+def own_mccl(provider: Provider) -> "Mccl | None":
+    """None where process groups are the provider's business."""
+    if not provider.is_ours:
+        return None
+    from musabridge import emulator
+    from musabridge.backend.mccl import Mccl
+
+    return Mccl(provider.sdk or emulator.sdk(str(provider.emulator)))
 
 
 def bring_up(provider: Provider) -> None:

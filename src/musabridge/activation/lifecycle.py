@@ -9,7 +9,7 @@ from typing import Any
 
 from musabridge import stand_ins
 from musabridge.activation import children, failure, variables
-from musabridge.activation.bring_up import bring_up
+from musabridge.activation.bring_up import bring_up, own_mccl
 from musabridge.activation.choice import check_torch_version, choose_provider, has_torch_musa, prepare
 from musabridge.core import capabilities, device_masks, settings
 from musabridge.core.errors import MusabridgeError
@@ -113,7 +113,7 @@ def _all_patches(provider: Provider, disabled: frozenset[str]) -> list[Patch]:
 
     return [
         variables.variables,
-        mccl(is_expected=provider.is_ours),
+        mccl(own_mccl(provider)),
         *redirect.PATCHES,
         *integrations.PATCHES,
         *workarounds.PATCHES,

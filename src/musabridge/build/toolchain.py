@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -114,14 +115,30 @@ class Toolchain:
             )
         return [name for name in found if name]
 
-    def link_words(self, words: Iterable[str]) -> list[str]:
+    def link_words(self, words: Iterable[str], other_libraries: Iterable[str] = ()) -> list[str]:
         """A link's arguments with CUDA's libraries replaced, then where to find MUSA's."""
-        result = [f"-L{folder}" for folder in self.library_dirs]
+        result = []
         for word in words:
             name = library_name(word, Path(self.home))
             result += [f"-l{each}" for each in self.libraries([name])] if name else [word]
+        further = self._locate("mccl") if "-lmccl" in result or "mccl" in other_libraries else []
         # -Wl would split a path at its commas.
-        return result + [word for path in self.run_paths for word in ("-Xlinker", "-rpath", "-Xlinker", path)]
+        run_paths = (
+            word for path in (*self.run_paths, *further) for word in ("-Xlinker", "-rpath", "-Xlinker", path)
+        )
+        return [*(f"-L{folder}" for folder in (*self.library_dirs, *further)), *result, *run_paths]
+
+    def _locate(self, library: str) -> list[str]:
+        """The folder of one that does not lie with the SDK's others, if mcc knows it."""
+        filename = f"lib{library}.so"
+        if any(Path(folder, filename).is_file() for folder in self.library_dirs):
+            return []
+        with blaming(self.mcc, "run"):
+            done = subprocess.run(
+                [self.mcc, f"-print-file-name={filename}"], stdout=subprocess.PIPE, text=True
+            )
+        found = Path(done.stdout.strip())
+        return [str(found.parent)] if found.is_absolute() else []
 
 
 def library_name(word: str, home: Path) -> str | None:

@@ -122,7 +122,7 @@ class TorchBuilder:
         extension.include_dirs = list(map(os.fspath, extension.include_dirs))
         own = [name for name in extension.libraries if name not in TORCH_CUDA_LIBRARIES]
         extension.libraries = toolchain.libraries([*own, "torch_cuda", "cudart"])
-        extension.extra_link_args = toolchain.link_words(extension.extra_link_args)
+        extension.extra_link_args = toolchain.link_words(extension.extra_link_args, extension.libraries)
 
     def write_ninja_file(self, original: Original, **given: Any) -> None:
         cflags = [*(given["cflags"] or ()), *(given["post_cflags"] or ())]

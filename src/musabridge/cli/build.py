@@ -32,19 +32,27 @@ def execute(args: argparse.Namespace) -> int:
     assert provider is not None
     os.environ[settings.TORCH_AUTOLOAD] = "0"  # An image is built where torch_musa would find no driver.
     parts = bring_up.native_parts(provider)
-    parts += _further_libraries(provider)
     compile_cache.ensure_built(*parts)
+    parts += _build_parts_for_first_use(provider)
     folders = [*map(compile_cache.location, parts), _fill_cuda_home(provider), *_build_kernels(provider)]
     print(f"Built for {provider}:", *folders, sep="\n  ")
     return 0
 
 
-def _further_libraries(provider: Provider) -> list["Part"]:
+def _build_parts_for_first_use(provider: Provider) -> list["Part"]:
+    from musabridge import compile_cache, emulator
+    from musabridge.backend.mccl import Mccl
     from musabridge.emulator import libraries
     from musabridge.stand_ins import vendor
 
-    platform = "cpu" if vendor.request() else provider.emulator
-    return [libraries.part(name, platform) for name in libraries.names()] if platform else []
+    parts, sdk = [], provider.sdk
+    if platform := "cpu" if vendor.request() else provider.emulator:
+        libraries.offer(platform)
+        parts, sdk = [libraries.part(name, platform) for name in libraries.names()], emulator.sdk(platform)
+    if group := sdk and Mccl(sdk).part:
+        parts.append(group)
+    compile_cache.ensure_built(*parts)
+    return parts
 
 
 def _fill_cuda_home(provider: Provider) -> Path:

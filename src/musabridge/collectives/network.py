@@ -1,8 +1,9 @@
-"""Makes the gloo that carries an `mccl` group, as NCCL's variables ask."""
+"""The interface that NCCL's variables ask for, and the gloo that carries an `mccl` group over it."""
 
 import contextlib
 import datetime
 import os
+import re
 import socket
 from typing import Any
 
@@ -23,9 +24,16 @@ def matching(pattern: str, interfaces: list[str]) -> list[str]:
     ]
 
 
-def connect(
-    store: Any, rank: int, size: int, timeout: datetime.timedelta, kind: Any = c10d.ProcessGroupGloo
-) -> Any:
+def check_interface() -> None:
+    """MCCL itself would say only "system error", and not before the first collective."""
+    # NCCL takes a port after each name.
+    pattern = re.sub(r":\d+", "", os.environ.get(twins.SOCKET_INTERFACE.name, ""))
+    if pattern and not matching(pattern, _interfaces()):
+        raise _none_matches(pattern)
+
+
+def connect(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
+    kind: Any = c10d.ProcessGroupGloo
     if pattern := os.environ.get(twins.SOCKET_INTERFACE.name):
         options = kind._Options()
         interface, device = _choose(pattern)
@@ -40,12 +48,19 @@ def connect(
 
 
 def _choose(pattern: str) -> tuple[str, Any]:
-    interfaces = [name for _, name in socket.if_nameindex()]
-    for name in matching(pattern, interfaces):
+    for name in matching(pattern, _interfaces()):
         with contextlib.suppress(RuntimeError):  # It has no address, so NCCL would pass over it too.
             return name, c10d.ProcessGroupGloo.create_device(interface=name)
+    raise _none_matches(pattern)
+
+
+def _interfaces() -> list[str]:
+    return [name for _, name in socket.if_nameindex()]
+
+
+def _none_matches(pattern: str) -> MusabridgeError:
     twin = twins.SOCKET_INTERFACE
-    raise MusabridgeError(
+    return MusabridgeError(
         f"No network interface with an address matches {pattern!r} ({twin.sources[0]} or {twin.name}).",
-        f"Name one of: {', '.join(interfaces)}.",
+        f"Name one of: {', '.join(_interfaces())}.",
     )

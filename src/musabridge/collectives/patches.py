@@ -1,4 +1,4 @@
-"""Starts the staging for gloo's groups, and gives gloo what torch expects of a GPU's backend."""
+"""Starts the staging for gloo's groups, and gives our groups what torch does for NCCL's."""
 
 import functools
 from collections.abc import Callable
@@ -6,45 +6,45 @@ from typing import Any
 
 import torch
 
-from musabridge.collectives.registration import staging
+from musabridge.collectives.registration import Mccl, staging
 from musabridge.patching import Journal, Patch
 
 
-def _on_musa(name: str, original: Callable[..., Any], group: Any, device: Any) -> Any:
-    if torch.device(device).type != "musa":
+def _if_staged(name: str, original: Callable[..., Any], group: Any, device: Any) -> Any:
+    if torch.device(device).type != "musa" or group._get_backend(torch.device(device)).name() != "gloo":
         return original(group, device)
     from musabridge.collectives import kernels
 
     return getattr(kernels, name)()
 
 
-def add_coalescing(journal: Journal) -> None:
-    for name in ("start_coalescing", "end_coalescing"):
-        journal.wrap(torch.distributed.ProcessGroup, f"_{name}", functools.partial(_on_musa, name))
-
-
-def _apply(is_expected: bool, journal: Journal) -> None:
+def _apply(own_mccl: Mccl | None, journal: Journal) -> None:
     if not torch.distributed.is_available():
         return
     from torch._C import _distributed_c10d as c10d
 
-    own = staging(is_expected)
+    own = staging(own_mccl)
 
     def register(
-        original: Callable[..., None], group: Any, device: Any, backend_type: Any, *rest: Any
+        original: Callable[..., None], group: Any, device: Any, backend_type: Any, backend: Any = None
     ) -> None:
-        original(group, device, backend_type, *rest)
-        if backend_type == c10d.ProcessGroup.BackendType.GLOO and device.type == "musa":
+        original(group, device, backend_type, backend)
+        if device.type != "musa":
+            return
+        if backend_type == c10d.ProcessGroup.BackendType.GLOO:
             own.start()
+        # torch connects at once only a backend that can split. Batched sends between some ranks rely on it.
+        elif own_mccl and backend and group.bound_device_id:
+            getattr(backend, "wrapped_pg", backend).eager_connect_single_device(group.bound_device_id)
 
     journal.wrap(c10d.ProcessGroup, "_register_backend", register)
     # A group that is bound to a device is told of each new group that this rank is not in, as NCCL's are.
     journal.add(c10d.ProcessGroupGloo, "perform_nocolor_split", lambda self, device: None)
-    if not own.has_mccl:
+    if not own.has_vendors_groups:
         journal.add(torch.distributed, "is_mccl_available", torch.distributed.is_gloo_available)
-        add_coalescing(journal)
+        for name in ("start_coalescing", "end_coalescing"):
+            journal.wrap(c10d.ProcessGroup, f"_{name}", functools.partial(_if_staged, name))
 
 
-def mccl(is_expected: bool) -> Patch:
-    """Unless passing through the host `is_expected` of the provider, the user is told of it."""
-    return Patch("mccl", functools.partial(_apply, is_expected), "torch")
+def mccl(own_mccl: Mccl | None) -> Patch:
+    return Patch("mccl", functools.partial(_apply, own_mccl), "torch")

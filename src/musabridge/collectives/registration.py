@@ -2,22 +2,31 @@
 
 import functools
 import sys
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from musabridge.collectives import support
 
 
+class Mccl(Protocol):
+    """Makes groups on the SDK's MCCL, for a provider that does not register them itself."""
+
+    def lacking(self) -> str | None: ...
+    def create(self, group: Any, options: Any) -> Any: ...
+
+
 class Staging:
     """Nothing is added to torch's dispatcher until a group needs it."""
 
-    def __init__(self, is_expected: bool) -> None:
-        self.has_mccl = "mccl" in torch.distributed.Backend.backend_list
-        self._has_told = is_expected
+    def __init__(self, mccl: Mccl | None) -> None:
+        self.has_vendors_groups = "mccl" in torch.distributed.Backend.backend_list
+        self._mccl, self._has_told = mccl, False
+        # Why tensors pass through the host, where the user would not expect it.
+        self._cause = "gloo takes no MUSA tensors" if self.has_vendors_groups else None
         self._library: Any = None
-        if not self.has_mccl:
-            torch.distributed.Backend.register_backend("mccl", self._create_mccl, devices=["musa"])
+        if not self.has_vendors_groups:
+            torch.distributed.Backend.register_backend("mccl", self._create, True, ["musa"])
 
     def start(self) -> None:
         if self._library:
@@ -30,19 +39,24 @@ class Staging:
             self._library.define(str(getattr(torch.ops.c10d, name).default._schema).removeprefix("c10d::"))
             told = kernel if name == "barrier" else functools.partial(self._tell_and_call, kernel)
             self._library.impl(name, told, "CompositeExplicitAutograd")
-            torch.ops.musabridge.add_junction(name, self.has_mccl)
+            torch.ops.musabridge.add_junction(name)
 
-    def _create_mccl(self, *args: Any) -> Any:
+    def _create(self, group: Any, options: Any) -> Any:
         from musabridge.collectives import network
 
+        self._cause = self._mccl.lacking() if self._mccl else "this installation has no MCCL"
+        if self._mccl and not self._cause:
+            network.check_interface()
+            return self._mccl.create(group, options)
         self.start()
-        return network.connect(*args)
+        return network.connect(group.store, group.group_rank, group.group_size, group.timeout)
 
     def _tell_and_call(self, kernel: Any, *args: Any) -> Any:
-        if not self._has_told:
+        if self._cause and not self._has_told:
             self._has_told = True
-            cause = "gloo takes no MUSA tensors" if self.has_mccl else "this installation has no MCCL"
-            sys.stderr.write(f"musabridge: {cause}, so collectives pass through the host, which is slow\n")
+            sys.stderr.write(
+                f"musabridge: {self._cause}, so collectives pass through the host, which is slow\n"
+            )
         return kernel(*args)
 
 

@@ -4,7 +4,6 @@ With those three, what NCCL offers and gloo lacks also works: every dtype, uneve
 """
 
 import datetime
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,8 +57,7 @@ class Group:
         self.gloo: Any = group._get_backend(torch.device("musa"))
         self.rank, self.size = self.gloo.rank(), self.gloo.size()
         self._timeout_ms = timeout_ms
-        is_asked = os.environ.get(twins.NAN_CHECK.name, "").lower() in ("1", "y", "yes", "t", "true")
-        self._refuses_nan = is_asked and group.name() != "gloo"
+        self._refuses_nan = twins.is_on(twins.NAN_CHECK) and group.name() != "gloo"
 
     def host_bytes(self, tensor: Tensor) -> Tensor:
         return self._download(tensor).contiguous().reshape(-1).view(torch.uint8)

@@ -47,38 +47,31 @@ std::tuple<int64_t, std::optional<at::Tensor>, double> describe_reduction(
 // Stands before torch's kernel of a collective, and passes it every call that is not for the host.
 class Junction final : public c10::OperatorKernel {
  public:
-  Junction(c10::OperatorHandle staged, bool has_mccl)
+  explicit Junction(c10::OperatorHandle staged)
       : staged_(std::move(staged)),
-        group_place_(staged_.schema().argumentIndexWithName("process_group").value()),
-        has_mccl_(has_mccl) {}
+        group_place_(staged_.schema().argumentIndexWithName("process_group").value()) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const auto& group = torch::jit::peek(*stack, group_place_, op.schema().arguments().size());
-    const bool is_staged = keys.highestBackendKey() == c10::BackendComponent::PrivateUse1Bit &&
-                           is_carried_by_gloo(*group.toCustomClass<c10d::ProcessGroup>());
+    const bool is_staged =
+        keys.highestBackendKey() == c10::BackendComponent::PrivateUse1Bit &&
+        group.toCustomClass<c10d::ProcessGroup>()->getBackend(c10::kPrivateUse1)->getBackendName() == "gloo";
     const c10::DispatchKeySet below(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
     (is_staged ? staged_ : op).redispatchBoxed(keys & below, stack);
   }
 
  private:
-  bool is_carried_by_gloo(c10d::ProcessGroup& group) const {
-    if (has_mccl_ && group.getBackendType() == c10d::ProcessGroup::CUSTOM) return false;
-    return group.getBackend(c10::kPrivateUse1)->getBackendName() == "gloo";
-  }
-
   c10::OperatorHandle staged_;
   size_t group_place_;
-  bool has_mccl_;
 };
 
 // Sends some calls of `c10d::name` to `musabridge_staged::name`, for the rest of the process.
-void add_junction(std::string name, bool has_mccl) {
+void add_junction(std::string name) {
   static auto* library =
       new torch::Library(torch::Library::IMPL, "c10d", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
   const auto staged =
       c10::Dispatcher::singleton().findSchemaOrThrow(("musabridge_staged::" + name).c_str(), "");
-  library->impl(name.c_str(),
-                torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Junction>(staged, has_mccl)));
+  library->impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Junction>(staged)));
 }
 
 }  // namespace

@@ -87,3 +87,13 @@ def torch_library(
         link_flags=["-L", root / "lib", *libraries, *link_flags],
         siblings=siblings,
     )
+
+
+def pybind_flags() -> list[str]:
+    """Before 2.9, torch's builder passes these, and only modules that agree on them share their classes."""
+    import torch
+
+    names = (f"PYBIND11_{name}" for name in ("COMPILER_TYPE", "STDLIB", "BUILD_ABI"))
+    return [
+        f'-D{name}="{value}"' for name in names if (value := getattr(torch._C, f"_{name}", None)) is not None
+    ]

@@ -46,6 +46,13 @@ ALLOCATOR = Twin(
 SOCKET_INTERFACE = _twin("NCCL_SOCKET_IFNAME", "Chooses the interface, whatever `GLOO_SOCKET_IFNAME` says.")
 DEBUG = _twin("NCCL_DEBUG", "`INFO` and `TRACE` print each group's ranks and interface.")
 NAN_CHECK = _twin("TORCH_NCCL_NAN_CHECK", "Sending a NaN is an error.")
+HIGH_PRIORITY = _twin("TORCH_NCCL_HIGH_PRIORITY", "MCCL's streams have a high priority.")
+# Each has an older name too.
+BLOCKING_WAIT = [_twin(f"{start}NCCL_BLOCKING_WAIT", "`wait()` blocks the host.") for start in ("TORCH_", "")]
+ERROR_HANDLING = [
+    _twin(f"{start}NCCL_ASYNC_ERROR_HANDLING", "With `0` or `2`, a failed group never ends the process.")
+    for start in ("TORCH_", "")
+]
 
 # By where each twin's name was seen.
 TABLE = {
@@ -60,15 +67,18 @@ TABLE = {
         _twin("PYTORCH_CUDA_DSA_STACKTRACING"),
         DEBUG,
         NAN_CHECK,
+        HIGH_PRIORITY,
+        *BLOCKING_WAIT,
+        *ERROR_HANDLING,
         *_twins(
             "TORCH_NCCL_",
-            """ASYNC_ERROR_HANDLING AVOID_RECORD_STREAMS BLOCKING_WAIT COORD_CHECK_MILSEC CUDA_EVENT_CACHE
+            """AVOID_RECORD_STREAMS COORD_CHECK_MILSEC CUDA_EVENT_CACHE
             DEBUG_INFO_PIPE_FILE DEBUG_INFO_TEMP_FILE DESYNC_DEBUG DUMP_ON_TIMEOUT ENABLE_MONITORING
-            ENABLE_TIMING HEARTBEAT_TIMEOUT_SEC HIGH_PRIORITY LOG_CPP_STACK_ON_UNCLEAN_SHUTDOWN
+            ENABLE_TIMING HEARTBEAT_TIMEOUT_SEC LOG_CPP_STACK_ON_UNCLEAN_SHUTDOWN
             PROPAGATE_ERROR RANKS_PER_ROOT RETHROW_CUDA_ERRORS TRACE_BUFFER_SIZE TRACE_CPP_STACK
             WAIT_TIMEOUT_DUMP_MILSEC""",
         ),
-        *_twins("NCCL_", "ASYNC_ERROR_HANDLING BLOCKING_WAIT DESYNC_DEBUG ENABLE_TIMING"),
+        *_twins("NCCL_", "DESYNC_DEBUG ENABLE_TIMING"),
     ],
     # The driver and MCCL are closed.
     "Set by public launch scripts for MUSA": [
@@ -92,6 +102,16 @@ _CUDA_PREFIXES = (
 )  # fmt: skip
 # These describe an installation, and ask for nothing.
 _DESCRIPTIONS = ("_HOME", "_PATH", "_ROOT", "_VERSION")
+
+
+def setting(*twins: Twin) -> str:
+    """That of the first which is set."""
+    return next(filter(None, (os.environ.get(twin.name) for twin in twins)), "")
+
+
+def is_on(*twins: Twin) -> bool:
+    """As torch.distributed reads its switches."""
+    return setting(*twins).lower() in ("1", "y", "yes", "t", "true")
 
 
 def changes(environment: Environment, twins: Iterable[Twin] = TWINS.values()) -> dict[str, str | None]:

@@ -24,6 +24,8 @@ _TWIN_OF = {library: twin for library, twin, *_ in _TWINS}
 _PREFIXES = {twin: prefixes for _, twin, *prefixes in _TWINS}
 # These fill a structure that the caller has laid out as CUDA's.
 _OTHER_LAYOUT = ("cudaGetDeviceProperties", "cudaFuncGetAttributes")
+# The NCCL that goes with the declared CUDA toolkit.
+NCCL_VERSION = (2, 21, 5)
 _CAPABILITY_ATTRIBUTES = {ATTRIBUTES[name]: name for name in ("major", "minor")}
 
 
@@ -43,6 +45,7 @@ _ON_CUDAS_SCALE: dict[str, tuple[int, Callable[..., int | None]]] = {
     "cudaDeviceGetAttribute": (2, _capability),
     "cudaDriverGetVersion": (0, _toolkit_version),
     "cudaRuntimeGetVersion": (0, _toolkit_version),
+    "ncclGetVersion": (0, lambda: int("{}{:02}{:02}".format(*NCCL_VERSION))),
 }
 
 

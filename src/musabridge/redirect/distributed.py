@@ -12,13 +12,12 @@ import torch
 import torch.distributed as dist
 
 from musabridge.patching import Journal, patch
+from musabridge.redirect.c_libraries import NCCL_VERSION
 from musabridge.redirect.forwarding import as_musa, musa
 from musabridge.redirect.views import caller_sees_cuda
 
 _TO_MUSA = {"nccl": "mccl", "cuda": "musa"}
 _TO_CUDA = {new: old for old, new in _TO_MUSA.items()}
-# The NCCL that goes with the declared CUDA toolkit.
-_NCCL_VERSION = (2, 21, 5)
 
 
 def _respelt(backend: str, words: dict[str, str]) -> str:
@@ -85,8 +84,18 @@ def _split_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     return next((group for group in groups if isinstance(group, dist.ProcessGroup)), None)
 
 
+def _set_timeout(original: Callable[..., None], timeout: datetime.timedelta, group: Any = None) -> None:
+    """torch looks only for NCCL and gloo."""
+    device, chosen = torch.device("musa"), group or dist.distributed_c10d._get_default_group()
+    if not (isinstance(chosen, dist.ProcessGroup) and device in chosen._device_types):
+        return original(timeout, group)
+    for each in chosen._device_types:
+        backend = chosen._get_backend(each)
+        getattr(backend, "wrapped_pg", backend)._set_default_timeout(timeout)
+
+
 class _NcclOptions:
-    """They tune NCCL's streams and kernels, and change no result."""
+    """Only the priority is used. The others tune NCCL's kernels, and change no result."""
 
     def __init__(self, is_high_priority_stream: bool = False) -> None:
         self.is_high_priority_stream = is_high_priority_stream
@@ -114,6 +123,7 @@ def _distributed(journal: Journal) -> None:
         return
     journal.wrap(dist.Backend, "__new__", _new_backend)
     journal.wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
+    journal.wrap(dist.distributed_c10d, "_set_pg_timeout", _set_timeout)
     journal.wrap(torch.nn.parallel.DistributedDataParallel, "_check_comm_hook", _check_hook)
     wrappers: dict[str, Callable[..., Any]] = {
         "get_backend": _as_seen,
@@ -128,7 +138,7 @@ def _distributed(journal: Journal) -> None:
         journal.replace(dist, name, getattr(dist.distributed_c10d, name))
     journal.add(dist, "ProcessGroupNCCL", getattr(dist, "ProcessGroupMCCL", _ProcessGroupNCCL))
     journal.replace(
-        torch.cuda.nccl, "version", lambda: _NCCL_VERSION if caller_sees_cuda() else musa().mccl.version()
+        torch.cuda.nccl, "version", lambda: NCCL_VERSION if caller_sees_cuda() else musa().mccl.version()
     )
 
 

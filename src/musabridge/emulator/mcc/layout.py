@@ -159,6 +159,8 @@ def write_headers(root: Path, toolkit: Path | None) -> None:
                 if not (nvidia / entry.name).is_symlink():
                     (nvidia / entry.name).symlink_to(entry)
         cuda_names = write_musa_names(root)
+    for folder in (include, *([blank] if toolkit else [])):
+        shutil.copyfile(_RUNTIME_HEADER.with_name("mccl.h"), folder / "mccl.h")
     settings = {"nvcc": toolkit and str(toolkit / "bin" / "nvcc"), "cuda_names": sorted(cuda_names)}
     _put(root / SETTINGS, json.dumps(settings))
 
