@@ -21,7 +21,8 @@ QUICK = tests/test_docs.py tests/test_interface.py tests/patching tests/activati
 
 CORPUS ?= build/corpus
 BENCHMARKS = 'redirect.py --torchada $(VENV)/rivals' 'redirect.py --emulate torch_musa' startup.py operators.py \
-  cpu_kernels.py graph_replay.py 'port_speed.py $(CORPUS)/vllm/csrc'
+  cpu_kernels.py graph_replay.py collectives.py 'port_speed.py $(CORPUS)/vllm/csrc'
+TRAINERS ?= deepspeed==0.20.4 lightning==2.6.6 peft==0.22.0 trl==1.20.0
 GPU_BUILDS ?= build/gpu-extensions
 CPU_BUILDS ?= build/cpu-extensions
 PROJECTS_ON_CPU = tests/projects/check_projects.py --emulate cpu $(CORPUS) $(CPU_BUILDS)
@@ -35,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models trainers cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -67,6 +68,11 @@ opinfo: $(READY)
 # Unchanged transformers scripts. Downloads distilgpt2.
 models: $(READY)
 	$(PYTHON) -m pytest -m download tests
+
+# DeepSpeed, accelerate, trl and Lightning, unchanged, on two emulated cards. Their packages stay out of $(VENV),
+# where transformers would find them in the other tests.
+trainers: $(READY) build/trainers/.ready
+	PYTHONPATH=$(abspath build/trainers) $(PYTHON) -m pytest -m trainers tests/trainers
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)
@@ -150,6 +156,12 @@ $(READY): $(INSTALLED)
 
 $(CORPUS)/.fetched: tests/projects/fetch_corpus.py
 	python3 tests/projects/fetch_corpus.py $(CORPUS)
+	touch $@
+
+# Only what $(VENV) lacks, so that there is no second torch.
+build/trainers/.ready: | $(READY)
+	$(BIN)/uv pip install --python $(PYTHON) --dry-run $(TRAINERS) 2>&1 | sed -n 's/^ + //p' | \
+	  $(BIN)/uv pip install --quiet --python $(PYTHON) --no-deps --target $(@D) --requirements -
 	touch $@
 
 # vLLM includes its headers, which come neither with nvcc nor with a CPU build of torch.

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.distributed as dist
+from support import EMULATOR
 
 from musabridge import MusabridgeError
 from musabridge.collectives.network import matching
@@ -33,11 +34,21 @@ def test_nccls_variables_are_obeyed(monkeypatch, capfd):
         start("absent9", "lo")
     start("=lo", "absent9")
     try:
-        assert "over lo" in capfd.readouterr().out
         x = torch.ones(2, device="cuda")
         dist.all_reduce(x)
+        assert "over lo" in capfd.readouterr().out or EMULATOR == "nvidia"  # NCCL reads the variable once.
         with pytest.raises(RuntimeError, match="NaN"):
             dist.all_reduce(x * torch.nan)
+    finally:
+        dist.destroy_process_group()
+
+
+@pytest.mark.usefixtures("musa")
+def test_what_passes_through_the_host_cannot_be_captured(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    x = torch.ones(2, device="cuda")
+    try:
         with (
             pytest.raises(RuntimeError, match="cannot be captured"),
             torch.cuda.graph(torch.cuda.CUDAGraph()),

@@ -4,6 +4,7 @@ import copy
 import datetime
 import os
 import sys
+import time
 
 import pytest
 import torch
@@ -36,6 +37,130 @@ def reductions():
     dist.reduce_scatter(x, [gpu([1]), gpu([5 + RANK])], ReduceOp.PRODUCT)
     assert x.item() == [1, 30][RANK]
     assert dist.all_reduce(x, async_op=True).get_future().wait()[0].item() == 31
+
+
+def every_type():
+    names = "int8 uint8 int16 int32 int64 float16 bfloat16 float64 complex64 float8_e4m3fn"
+    for dtype in (getattr(torch, name) for name in names.split()):
+        x = torch.tensor([1 + RANK, 3]).to(dtype).cuda()
+        dist.all_reduce(x)
+        assert x.cpu().to(torch.complex64).tolist() == [3, 6], dtype
+    for dtype in torch.float16, torch.bfloat16:  # Every value, so with ties, overflows and subnormals.
+        values = torch.arange(-(2**15), 2**15).short().view(dtype)
+        for shift in 1, 1000:
+            dist.all_reduce(x := values.roll(shift * RANK).cuda())
+            torch.testing.assert_close(x.cpu(), values + values.roll(shift), rtol=0, atol=0, equal_nan=True)
+
+
+def asynchronous():
+    x, side = gpu([0.0] * 4), torch.cuda.Stream()
+    dist.all_reduce(x)
+    torch.cuda._sleep(500_000_000)
+    x += RANK + 1
+    work = dist.all_reduce(x, async_op=True)
+    assert not work.is_completed()
+    with torch.cuda.stream(side):
+        work.wait()
+        assert not side.query()  # The host has not waited.
+        assert x.tolist() == [3] * 4 and work.is_completed()
+    doubled = dist.all_reduce(x, async_op=True).get_future().then(lambda done: done.value()[0] * 2)
+    assert doubled.wait().tolist() == [12] * 4
+
+    # Rank 0 goes on computing while its collective waits, and frees the input.
+    gathered, others = gpu([0.0] * 2), dist.new_group(backend="gloo")
+    if RANK == 0:
+        dist.all_gather_into_tensor(gathered, gpu([5.0]), async_op=True)
+        assert sum(gpu([-1.0]).item() for _ in range(3)) == -3
+    dist.all_reduce(torch.ones(1), group=others)
+    if RANK == 1:
+        dist.all_gather_into_tensor(gathered, gpu([6.0]))
+    torch.cuda.synchronize()
+    assert gathered.tolist() == [5, 6]
+
+
+def coalescing():
+    xs = [gpu([RANK + 1.0] * size) for size in (1, 0, 3)]
+    with dist._coalescing_manager(device=xs[0].device, async_ops=True) as block:
+        for x in xs:
+            dist.all_reduce(x)
+    block.wait()
+    assert torch.cat(xs).tolist() == [3] * 4
+    # More than any buffer holds, so both must be under way at once.
+    sent = torch.full((2, 1 << 22), RANK + 1.0, device="cuda")
+    received = torch.zeros_like(sent.t().contiguous()).t()
+    both = [dist.P2POp(dist.isend, sent, 1 - RANK), dist.P2POp(dist.irecv, received, 1 - RANK)]
+    for work in dist.batch_isend_irecv(both):
+        work.wait()
+    assert received.min().item() == received.max().item() == 2 - RANK
+
+
+def captured(step):
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    return graph
+
+
+def graphs():
+    x, results = gpu([0.0]), []
+
+    def step():
+        total, parts = x * (RANK + 1), [torch.empty_like(x), torch.empty_like(x)]
+        dist.all_reduce(total)
+        dist.all_gather(parts, total + RANK, async_op=True).wait()
+        results[:] = [torch.cat(parts)]
+
+    graph = captured(step)
+    for value in 1, 5:
+        x.fill_(value)
+        graph.replay()
+        assert results[0].tolist() == [3 * value, 3 * value + 1]
+
+
+def _deserted(attempt, words, prepare=dist.all_reduce):
+    """Only rank 0 makes the attempt. Its group is then lost, and the others are not."""
+    group, x = dist.new_group(), gpu([1.0])
+    prepared = prepare(x, group=group)
+    torch.cuda.synchronize()
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), group)
+    if RANK == 0:
+        with pytest.raises(dist.DistBackendError, match=words):
+            attempt(x, group, prepared)
+        with pytest.raises(dist.DistBackendError, match=words):
+            dist.all_reduce(x, group=group)
+    dist.all_reduce(x := gpu([1.0]))
+    assert x.item() == 2
+
+
+def lateness():
+    def read(x, group, _):
+        dist.all_reduce(x, group=group)
+        x.item()
+
+    def wait(x, group, _):
+        dist.all_reduce(x, group=group, async_op=True).wait(datetime.timedelta(milliseconds=20))
+
+    def abort(x, group, _):
+        work = dist.all_reduce(x, group=group, async_op=True)
+        group.abort()
+        torch.cuda.synchronize()
+        work.wait()
+
+    _deserted(read, "all_reduce timed out after 300 ms")
+    _deserted(wait, "timed out after 20 ms")
+    _deserted(abort, "aborted")
+
+
+def late_replay():
+    def capture(x, group):
+        dist.all_reduce(x, group=group)
+        torch.cuda.synchronize()
+        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), group)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            dist.all_reduce(x, group=group)
+        return graph
+
+    _deserted(lambda x, group, graph: (graph.replay(), x.item()), "timed out", capture)
 
 
 def sparse():
@@ -72,7 +197,7 @@ def refusals():
 
 
 def timeouts():
-    """Rank 1 never comes. The groups' own timeout is half an hour."""
+    """Rank 1 never comes. The groups' own timeout is far longer."""
     for method, options in ("allreduce", dist.AllreduceOptions()), ("broadcast", dist.BroadcastOptions()):
         group = dist.new_group(backend="gloo")
         options.timeout = datetime.timedelta(milliseconds=50)
@@ -146,6 +271,15 @@ def spellings():
     if RANK:
         dist.all_reduce(x, group=alone)
         assert x.item() == 2
+
+
+def constructed():
+    store = dist.PrefixStore("own", dist.distributed_c10d._get_default_store())
+    backend, group = dist.ProcessGroupNCCL(store, RANK, 2), dist.ProcessGroup(store, RANK, 2)
+    group._register_backend(torch.device("cuda"), dist.ProcessGroup.BackendType.NCCL, backend)
+    dist.all_reduce(x := gpu([1]), group=group)
+    assert x.item() == 2 and isinstance(dist.group.WORLD._get_backend(x.device), dist.ProcessGroupNCCL)
+    backend.shutdown()
 
 
 def model_and_reference():
@@ -271,19 +405,47 @@ def death():
     dist.barrier()
     if RANK:
         os._exit(0)
-    for wait in lambda: dist.recv(gpu([1]), 1), lambda: dist.all_reduce(gpu([1])):
+    for communicate in lambda x: dist.recv(x, 1), dist.all_reduce:
         try:
-            wait()
+            communicate(x := gpu([1]))
+            x.item()
         except RuntimeError:
             print("noticed", flush=True)
     os._exit(0)
 
 
+def unattended():
+    """Rank 0 never looks at its GPU again."""
+    group = dist.new_group()
+    dist.barrier(group)
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), group)
+    if RANK == 0:
+        dist.all_reduce(gpu([1]), group=group)
+    time.sleep(120)
+
+
+def training():
+    """Until it is stopped."""
+    parallel = nn.parallel.DistributedDataParallel(nn.Linear(1, 1).cuda())
+    for step in range(10**6):
+        parallel.zero_grad()
+        parallel(gpu([1.0 + RANK])).backward()
+        assert parallel.module.weight.grad.item() == 1.5
+        if step == 5:
+            print("training in", os.getpid(), flush=True)
+
+
 if __name__ == "__main__":
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
+    if (
+        torch.cuda.device_count() == 1
+    ):  # NCCL gives one GPU to two ranks only if they seem to be on two hosts.
+        os.environ["NCCL_HOSTID"] = f"host{RANK}"
     backend = os.environ.get("BACKEND", "nccl") or None
-    dist.init_process_group(backend, os.environ.get("STORE"), rank=RANK, world_size=2, device_id=device)
+    timeout = datetime.timedelta(seconds=int(os.environ.get("TIMEOUT", 300)))
+    bound = None if os.environ.get("UNBOUND") else device
+    dist.init_process_group(backend, os.environ.get("STORE"), timeout, 2, RANK, device_id=bound)
     for name in sys.argv[1:]:
         globals()[name]()
         print(f"{name} {RANK}\n", end="", flush=True)

@@ -40,6 +40,8 @@ class Reduction:
         """This rank's contribution, in a type that gloo reduces well."""
         if self._dtype == torch.bool:
             return host.view(torch.uint8)
+        if self._dtype in (torch.int16, torch.uint16, torch.uint32):
+            return host.long()
         if self._dtype.is_floating_point and self._dtype.itemsize < 4:
             host = host.float()
         return host * self._factor if self._kind == _Kind.PREMUL_SUM else host

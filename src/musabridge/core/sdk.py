@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from musabridge.core import settings
+from musabridge.core import cards, settings
 from musabridge.core.errors import MusabridgeError
 
 _STANDARD_ROOT = Path("/usr/local/musa")
@@ -83,6 +83,11 @@ def find_library(name: str) -> Path | None:
     if name in _offered:
         return _offered[name]()
     return _if_present(lambda sdk: sdk.library(name))
+
+
+def mccl_serves(capability: tuple[int, int]) -> bool:
+    """An SDK has the library even where it does not support the card."""
+    return all(card.has_mccl for card in cards.CARDS.values() if card.capability == capability)
 
 
 def find_header(name: str) -> Path | None:

@@ -103,11 +103,23 @@ class _NcclOptions:
         self._timeout = datetime.timedelta(minutes=10)
 
 
-class _ProcessGroupNCCL:
+class _AnyMcclGroup(type):
+    def __instancecheck__(cls, backend: Any) -> bool:
+        return isinstance(backend, torch._C._distributed_c10d.Backend) and backend.name() == "mccl"
+
+
+class _ProcessGroupNCCL(metaclass=_AnyMcclGroup):
+    """Servers construct it, for groups that torch's own records are not to know."""
+
     Options = _NcclOptions
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError("MUSA has no ProcessGroupNCCL to construct; use new_group(backend='nccl').")
+    def __new__(cls, store: Any, rank: int, size: int, options: Any = None, timeout: Any = None) -> Any:
+        if isinstance(options, datetime.timedelta):
+            options, timeout = None, options
+        group: Any = torch._C._distributed_c10d._DistributedBackendOptions()
+        group.store, group.group_rank, group.group_size, group.group_id = store, rank, size, "unnamed"
+        group.timeout = timeout or (options or _NcclOptions())._timeout
+        return dist.Backend._plugins["MCCL"].creator_fn(group, options)
 
 
 def _check_hook(original: Callable[..., None], parallel: Any, hook: Callable[..., Any]) -> None:

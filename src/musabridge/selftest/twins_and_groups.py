@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 
 from musabridge.core import twins
+from musabridge.selftest import mccl
 from musabridge.selftest.check import NotApplicableError, expect, run_python
 
 
@@ -63,4 +64,4 @@ def gloo_beside_nccl() -> None:
         dist.destroy_process_group()
 
 
-CHECKS = late_variables, socket_interface, gloo_beside_nccl
+CHECKS = late_variables, socket_interface, gloo_beside_nccl, *mccl.CHECKS

@@ -12,8 +12,8 @@ import torch
 from musabridge import backend, compile_cache, routing
 from musabridge.compile_cache import keys
 from musabridge.compile_cache.part import pybind_flags
-from musabridge.core import cards, twins
-from musabridge.core.sdk import Sdk, find_library
+from musabridge.core import twins
+from musabridge.core.sdk import Sdk, find_library, mccl_serves
 
 _SOURCES = Path(__file__).with_name("csrc")
 _BACKEND = Path(backend.__file__).parent
@@ -58,10 +58,9 @@ class Mccl:
     def lacking(self) -> str | None:
         """Why there can be no such group, if there cannot."""
         musa = vars(torch)["musa"]
-        without = {card.capability for card in cards.CARDS.values() if not card.has_mccl}
         if not musa.device_count():
             return "no GPU is visible"
-        if musa.get_device_capability(0) in without:
+        if not mccl_serves(musa.get_device_capability(0)):
             return "this card has no MCCL"
         return None if self.part else "this SDK has no MCCL"
 

@@ -4,10 +4,18 @@ import functools
 from pathlib import Path
 
 from musabridge import compile_cache, emulator
+from musabridge.compile_cache.part import Flags
+from musabridge.emulator import cuda_toolkit
 
 _SOURCES = Path(__file__).with_name("collectives")
 _RUNTIME_HEADER = Path(__file__).parents[1] / "csrc" / "emulator.h"
 _FILES = {"cpu": ("sockets", "reductions", "over_sockets"), "nvidia": ("over_nccl",)}
+
+
+def _nccl_run_paths() -> Flags:
+    """For a program that has not loaded torch, and so NCCL."""
+    folders = {wheel.with_name("nccl") / "lib" for wheel in cuda_toolkit.wheels()}
+    return [word for folder in sorted(folders) for word in ("-Xlinker", "-rpath", "-Xlinker", folder)]
 
 
 @functools.cache
@@ -17,7 +25,7 @@ def part(platform: str) -> compile_cache.Part:
         "libmccl.so",
         [[_SOURCES / f"{name}.cpp" for name in _FILES[platform]]],
         compile_flags=["-I", sdk.include, "-iquote", _RUNTIME_HEADER.parent],
-        link_flags=["-L", sdk.lib, "-lmusart", "-ldl"],
+        link_flags=["-L", sdk.lib, "-lmusart", "-ldl", *(_nccl_run_paths() if platform == "nvidia" else ())],
     )
     headers = [_RUNTIME_HEADER, sdk.include / "mccl.h", sdk.include / "musa_runtime_api.h"]
     return compile_cache.Part(f"mccl-{platform}", [library], inputs=[_SOURCES, *headers])
