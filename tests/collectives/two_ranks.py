@@ -279,6 +279,8 @@ def constructed():
     group._register_backend(torch.device("cuda"), dist.ProcessGroup.BackendType.NCCL, backend)
     dist.all_reduce(x := gpu([1]), group=group)
     assert x.item() == 2 and isinstance(dist.group.WORLD._get_backend(x.device), dist.ProcessGroupNCCL)
+    (group.recv if RANK else group.send)([x], 1 - RANK, 0).wait()
+    assert backend._get_sequence_number_for_group() == 1  # Debug mode compares it, so sends must not count.
     backend.shutdown()
 
 

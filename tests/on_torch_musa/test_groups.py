@@ -9,7 +9,12 @@ PROGRAM = ROOT / "tests" / "collectives" / "two_ranks.py"
 @pytest.mark.parametrize(
     ("card", "backend", "checks", "cause"),
     [
-        ("S5000", "cpu:gloo,cuda:nccl", "ddp backends fsdp mesh splits", "gloo takes no MUSA tensors"),
+        (
+            "S5000",
+            "cpu:gloo,cuda:nccl",
+            "asynchronous constructed ddp backends fsdp mesh splits",
+            "gloo takes no MUSA tensors",
+        ),
         ("S80", "", "reductions point_to_point ddp backends fsdp2", "no MCCL"),
     ],
 )

@@ -59,6 +59,7 @@ c10::intrusive_ptr<Work> Group::run(const Request& request, const std::function<
   if (is_coalescing_ && !coalesced_) coalesced_ = make(c10d::OpType::COALESCED, "mccl:coalesced");
   const c10::intrusive_ptr<Work> work = is_coalescing_ ? coalesced_ : make(request.type, request.title);
   work->refuses_nan = settings_.refuses_nan && !any_capture_underway();
+  work->is_collective |= request.type != c10d::OpType::SEND && request.type != c10d::OpType::RECV;
   fill(*work);
   if (is_coalescing_) return work;
   launch(*work, request.timeout);
@@ -73,7 +74,7 @@ c10::intrusive_ptr<Work> Group::run(const Request& request, const std::function<
 
 void Group::launch(Work& work, milliseconds timeout) {
   work.blocks_host |= settings_.waits_block_host;
-  work.number = ++launched_;
+  work.number = launched_ += work.is_collective;
   work.launch(timeout == c10d::kUnsetTimeout ? options_->timeout : timeout);
 }
 

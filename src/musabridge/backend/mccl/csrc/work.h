@@ -43,6 +43,8 @@ class Work final : public c10d::Work {
 
   bool blocks_host = false, refuses_nan = false;
   int source = -1;
+  // Only collectives are numbered, since every rank takes part in those.
+  bool is_collective = false;
   uint64_t number = 0;
 
  private:

@@ -1,5 +1,7 @@
 """The `mccl` backend: csrc/distributed/Register.cpp. Its groups are those of musabridge's own backend."""
 
+import datetime
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,6 +24,12 @@ class ProcessGroupMCCL(metaclass=_AnyGroup):
     class Options:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
             self.is_high_priority_stream = is_high_priority_stream
+            self._timeout = datetime.timedelta(minutes=10)
+
+    def __new__(cls, store: Any, rank: int, size: int, options: Any = None) -> Any:
+        group = SimpleNamespace(store=store, group_rank=rank, group_size=size, group_id="unnamed")
+        group.timeout, group.global_ranks_in_group = (options or cls.Options())._timeout, []
+        return _create(group, options)
 
 
 def _create(group: Any, options: Any) -> Any:
