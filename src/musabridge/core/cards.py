@@ -1,6 +1,8 @@
 """Moore Threads' cards, as far as open sources describe them."""
 
+import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 from musabridge.core import settings
 from musabridge.core.architectures import Architecture, Version, architecture_for
@@ -35,3 +37,9 @@ DEFAULT = CARDS["S5000"]
 
 def emulated() -> Card:
     return CARDS[settings.choice(settings.CARD, *CARDS) or DEFAULT.name]
+
+
+def identity(domain: int, bus: int, device: int) -> uuid.UUID:
+    """Programs use it to tell whether two processes share a card. Containers share the boot's id."""
+    boot = uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+    return uuid.uuid5(boot, f"{domain}:{bus}:{device}")

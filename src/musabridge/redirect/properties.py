@@ -2,11 +2,10 @@
 
 import ctypes
 import functools
-import uuid
-from pathlib import Path
 from typing import Any
 
 from musabridge.core.architectures import architecture_for, cuda_capability
+from musabridge.core.cards import identity
 from musabridge.redirect.forwarding import musa
 from musabridge.redirect.loaded import locate
 
@@ -56,13 +55,8 @@ class CudaDeviceProperties:
         if name in ATTRIBUTES and name in _attributes(self._index):
             return _attributes(self._index)[name]
         if name == "uuid":
-            return self._identity()
+            return identity(self.pci_domain_id, self.pci_bus_id, self.pci_device_id)
         raise AttributeError(f"The MUSA runtime reports no {name!r} of a card; `mthreads-gmi -q` may.")
-
-    def _identity(self) -> uuid.UUID:
-        """Programs use it to tell whether two processes share a card. Containers share the boot's id."""
-        boot = uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
-        return uuid.uuid5(boot, f"{self.pci_domain_id}:{self.pci_bus_id}:{self.pci_device_id}")
 
     def __repr__(self) -> str:
         shown = ("name", "major", "minor", "total_memory", "multi_processor_count")

@@ -9,17 +9,10 @@ from types import FrameType
 from typing import Any
 
 from musabridge.core import capabilities, settings
+from musabridge.core.awareness import AWARE_PACKAGES
 from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
 
-AWARE_PACKAGES = (
-    "musabridge", "torch", "torch_musa", "torchada", "triton",
-    "sgl_kernel", "sglang", "vllm", "vllm_musa", "vllm_omni", "xinference",
-    # These refuse to load unless `torch.version.cuda` is that of their own build, or None.
-    "torchaudio._extension", "torchvision.extension",
-    # Its kernels for CUDA are NVIDIA binaries. For other devices it has plain PyTorch.
-    "bitsandbytes",
-)  # fmt: skip
 # These support MUSA, but recognise it only by finding torch_musa.
 AWARE_OF_TORCH_MUSA = ("accelerate", "transformers")
 # Parts of torch that know no other GPU: `torchrun --nproc-per-node gpu`.
