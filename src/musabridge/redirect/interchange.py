@@ -1,4 +1,4 @@
-"""Handing a GPU tensor to another library or process."""
+"""Handing a GPU tensor to another library."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,19 +22,3 @@ def _dlpack_device(original: Callable[..., Any], tensor: torch.Tensor) -> Any:
 @patch("DLPack", optional=True)
 def _dlpack(journal: Journal) -> None:
     journal.wrap(torch.Tensor, "__dlpack_device__", _dlpack_device)
-
-
-def _share(original: Callable[..., Any], storage: torch.UntypedStorage, *args: Any) -> Any:
-    """torch takes any storage that is not CUDA's for the host's. torch_musa steps in before this."""
-    if storage.device.type == "musa":
-        raise NotImplementedError(
-            "A tensor on this GPU cannot be shared with another process.\n"
-            "  Remedy: send tensor.cpu(), or use torch.distributed."
-        )
-    return original(storage, *args)
-
-
-@patch("sharing")
-def _sharing(journal: Journal) -> None:
-    for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
-        journal.wrap(torch.UntypedStorage, name, _share)
