@@ -18,6 +18,7 @@
   X(musaErrorInsufficientDriver, 35, "the driver is missing or too old")                        \
   X(musaErrorNoDevice, 100, "no MUSA-capable device is detected")                               \
   X(musaErrorInvalidDevice, 101, "invalid device ordinal")                                      \
+  X(musaErrorMapBufferObjectFailed, 205, "mapping of buffer object failed")                     \
   X(musaErrorNoKernelImageForDevice, 209, "no kernel image is available for the device")        \
   X(musaErrorInvalidResourceHandle, 400, "invalid resource handle")                             \
   X(musaErrorIllegalState, 401, "the operation cannot be performed in the present state")       \
@@ -56,6 +57,9 @@ typedef void (*musaHostFn_t)(void* user_data);
 #define musaEventDefault 0x0
 #define musaEventBlockingSync 0x1
 #define musaEventDisableTiming 0x2
+#define musaEventInterprocess 0x4
+#define musaIpcMemLazyEnablePeerAccess 0x1
+#define MUSA_IPC_HANDLE_SIZE 64
 #define musaHostAllocDefault 0x0
 #define musaHostAllocPortable 0x1
 #define musaHostRegisterDefault 0x0
@@ -93,6 +97,14 @@ typedef struct musaPointerAttributes {
   void* devicePointer;
   void* hostPointer;
 } musaPointerAttributes;
+
+typedef struct musaIpcMemHandle_st {
+  char reserved[MUSA_IPC_HANDLE_SIZE];
+} musaIpcMemHandle_t;
+
+typedef struct musaIpcEventHandle_st {
+  char reserved[MUSA_IPC_HANDLE_SIZE];
+} musaIpcEventHandle_t;
 
 // attribute, number, the field of musaDeviceProp that holds it
 #define MUSA_EMULATOR_ATTRIBUTES(X)                                              \
@@ -213,6 +225,13 @@ musaError_t musaEventRecord(musaEvent_t event, musaStream_t stream MUSA_DEFAULT(
 musaError_t musaEventQuery(musaEvent_t event);
 musaError_t musaEventSynchronize(musaEvent_t event);
 musaError_t musaEventElapsedTime(float* milliseconds, musaEvent_t start, musaEvent_t end);
+
+// As torch_musa's MUSACachingAllocator.cpp and MUSAEvent.h call them.
+musaError_t musaIpcGetMemHandle(musaIpcMemHandle_t* handle, void* pointer);
+musaError_t musaIpcOpenMemHandle(void** pointer, musaIpcMemHandle_t handle, unsigned int flags);
+musaError_t musaIpcCloseMemHandle(void* pointer);
+musaError_t musaIpcGetEventHandle(musaIpcEventHandle_t* handle, musaEvent_t event);
+musaError_t musaIpcOpenEventHandle(musaEvent_t* event, musaIpcEventHandle_t handle);
 
 musaError_t musaStreamBeginCapture(musaStream_t stream, musaStreamCaptureMode mode);
 musaError_t musaStreamEndCapture(musaStream_t stream, musaGraph_t* graph);

@@ -17,7 +17,7 @@ namespace {
 struct Table {
   std::mutex mutex;
   std::map<const char*, Allocation> by_address;
-  std::map<int, size_t> used_by_device;
+  uint64_t allocations_made = 0;
   std::map<int, int> kernels_by_device;
 }& table = *new Table;
 
@@ -56,7 +56,7 @@ musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
   if (size == 0) return musaSuccess;
   const bool on_device = type == musaMemoryTypeDevice;
   std::lock_guard lock(table.mutex);
-  size_t& used = table.used_by_device[current_device()];
+  std::atomic<size_t>& used = usage_of(current_device()).bytes;
   if (on_device && size > memory_per_device() - used) return remember(musaErrorMemoryAllocation);
   char *address, *bytes;
   if (on_device && strict()) {
@@ -71,32 +71,39 @@ musaError_t allocate(void** pointer, size_t size, musaMemoryType type) {
     madvise(bytes, size, MADV_HUGEPAGE);
     madvise(bytes, size, MADV_DONTFORK);  // Spares forked data loaders a copy of its page tables.
   }
-  table.by_address.emplace(address, Allocation{type, current_device(), address, bytes, size, true});
+  table.by_address.emplace(address, Allocation{type, current_device(), address, bytes, size,
+                                               Allocation::kRuntime, ++table.allocations_made});
   *pointer = address;
   return musaSuccess;
 }
 
-musaError_t release(void* pointer, musaMemoryType type, bool owned, musaError_t if_unknown) {
+musaError_t release(void* pointer, musaMemoryType type, Allocation::Owner owner, musaError_t if_unknown) {
   RETURN_IF_FAILED(enter());
   if (!pointer) return musaSuccess;
   RETURN_IF_FAILED(refuse_if_unsafe());
   drain(-1);
   std::lock_guard lock(table.mutex);
   const auto found = table.by_address.find(static_cast<char*>(pointer));
-  if (found == table.by_address.end() || found->second.type != type || found->second.owned != owned) {
+  if (found == table.by_address.end() || found->second.type != type || found->second.owner != owner) {
     return remember(if_unknown);
   }
   const Allocation allocation = table.by_address.extract(found).mapped();
-  if (type == musaMemoryTypeDevice) table.used_by_device[allocation.device] -= allocation.size;
-  if (allocation.address != allocation.bytes) {
-    madvise(allocation.bytes, allocation.size, MADV_REMOVE);  // A forked child would keep the pages alive.
-    munmap(allocation.address, allocation.size);
+  if (type == musaMemoryTypeDevice && owner == Allocation::kRuntime) {
+    usage_of(allocation.device).bytes -= allocation.size;
+    // A forked child, or the file that shares them, would keep the pages alive.
+    madvise(allocation.bytes, allocation.size, MADV_REMOVE);
   }
-  if (owned) munmap(allocation.bytes, allocation.size);
+  if (allocation.address != allocation.bytes) munmap(allocation.address, allocation.size);
+  if (owner != Allocation::kProgram) munmap(allocation.bytes, allocation.size);
   return musaSuccess;
 }
 
 }  // namespace
+
+void add_allocation(const Allocation& allocation) {
+  std::lock_guard lock(table.mutex);
+  table.by_address.emplace(allocation.address, allocation);
+}
 
 std::optional<Allocation> find_allocation(const void* pointer) {
   std::lock_guard lock(table.mutex);
@@ -129,7 +136,8 @@ KernelAccess::~KernelAccess() {
 
 int adopt_as_device_memory(const void* pointer, size_t bytes) {
   char* address = static_cast<char*>(const_cast<void*>(pointer));
-  const Allocation adopted{musaMemoryTypeDevice, current_device(), address, address, bytes, false};
+  const Allocation adopted{musaMemoryTypeDevice, current_device(), address, address, bytes,
+                           Allocation::kProgram};
   std::lock_guard lock(table.mutex);
   return table.by_address.emplace(address, adopted).first->second.device;
 }
@@ -149,7 +157,11 @@ musaError_t musaMalloc(void** pointer, size_t bytes) {
 }
 
 musaError_t musaFree(void* pointer) {
-  return release(pointer, musaMemoryTypeDevice, true, musaErrorInvalidValue);
+  return release(pointer, musaMemoryTypeDevice, Allocation::kRuntime, musaErrorInvalidValue);
+}
+
+musaError_t musaIpcCloseMemHandle(void* pointer) {
+  return release(pointer, musaMemoryTypeDevice, Allocation::kOtherProcess, musaErrorInvalidValue);
 }
 
 musaError_t musaHostAlloc(void** pointer, size_t bytes, unsigned int) {
@@ -157,7 +169,7 @@ musaError_t musaHostAlloc(void** pointer, size_t bytes, unsigned int) {
 }
 
 musaError_t musaFreeHost(void* pointer) {
-  return release(pointer, musaMemoryTypeHost, true, musaErrorInvalidValue);
+  return release(pointer, musaMemoryTypeHost, Allocation::kRuntime, musaErrorInvalidValue);
 }
 
 musaError_t musaHostRegister(void* pointer, size_t bytes, unsigned int) {
@@ -167,20 +179,19 @@ musaError_t musaHostRegister(void* pointer, size_t bytes, unsigned int) {
   if (containing(address) || containing(address + bytes - 1)) {
     return remember(musaErrorHostMemoryAlreadyRegistered);
   }
-  table.by_address.emplace(address,
-                           Allocation{musaMemoryTypeHost, current_device(), address, address, bytes, false});
+  table.by_address.emplace(address, Allocation{musaMemoryTypeHost, current_device(), address, address, bytes,
+                                               Allocation::kProgram});
   return musaSuccess;
 }
 
 musaError_t musaHostUnregister(void* pointer) {
-  return release(pointer, musaMemoryTypeHost, false, musaErrorHostMemoryNotRegistered);
+  return release(pointer, musaMemoryTypeHost, Allocation::kProgram, musaErrorHostMemoryNotRegistered);
 }
 
 musaError_t musaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   RETURN_IF_FAILED(enter());
-  std::lock_guard lock(table.mutex);
   *total_bytes = memory_per_device();
-  *free_bytes = *total_bytes - table.used_by_device[current_device()];
+  *free_bytes = *total_bytes - usage_of(current_device()).bytes;
   return musaSuccess;
 }
 

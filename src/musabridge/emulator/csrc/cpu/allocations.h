@@ -15,8 +15,10 @@ struct Allocation {
   // Where the bytes are. In strict mode a device address is inaccessible, and this differs from it.
   char* bytes;
   size_t size;
-  // False for the program's own memory, such as that pinned by musaHostRegister.
-  bool owned;
+  // The program's own memory is such as musaHostRegister pins.
+  enum Owner { kRuntime, kProgram, kOtherProcess } owner;
+  // Tells apart those that have had the same address.
+  uint64_t serial = 0;
 
   // Null unless the whole range lies inside.
   char* translate(const void* pointer, size_t count) const {
@@ -25,6 +27,7 @@ struct Allocation {
   }
 };
 
+void add_allocation(const Allocation& allocation);
 std::optional<Allocation> find_allocation(const void* pointer);
 // Whether strict mode guards this address. For a signal handler.
 bool is_closed_to_host(const void* pointer);

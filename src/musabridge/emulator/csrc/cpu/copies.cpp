@@ -48,18 +48,19 @@ musaError_t musaMemcpyAsync(void* to_pointer, const void* from_pointer, size_t c
   if (!to.bytes || !from.bytes || (kind != musaMemcpyDefault && kind != direction)) {
     return remember(musaErrorInvalidValue);
   }
+  const Activity activity = {Activity::kCopy, nullptr, count, static_cast<musaMemcpyKind>(direction)};
   if (from.pageable() && to.on_device()) {
     // Staged, so that the caller may reuse its memory at once. An idle stream needs no stage.
     if (musaStreamQuery(stream) != musaSuccess) {
       const auto stage = std::make_shared<std::vector<char>>(from.bytes, from.bytes + count);
-      return launch(stream, [=] { std::memcpy(to.bytes, stage->data(), count); });
+      return launch(stream, [=] { std::memcpy(to.bytes, stage->data(), count); }, activity);
     }
   }
   const Work copy = [=] { std::memmove(to.bytes, from.bytes, count); };
-  if (to.on_device() && from.on_device()) return launch(stream, copy);
-  if (!to.pageable() && !from.pageable()) return launch_on_host_memory(stream, copy);
+  if (to.on_device() && from.on_device()) return launch(stream, copy, activity);
+  if (!to.pageable() && !from.pageable()) return launch_on_host_memory(stream, copy, activity);
   RETURN_IF_FAILED(musaStreamSynchronize(stream));  // The long wait comes first, while Ctrl-C can end it.
-  RETURN_IF_FAILED(launch_on_host_memory(stream, copy));
+  RETURN_IF_FAILED(launch_on_host_memory(stream, copy, activity));
   return musaStreamSynchronize(stream);
 }
 
@@ -77,5 +78,5 @@ musaError_t musaMemsetAsync(void* pointer, int byte, size_t count, musaStream_t 
   if (count == 0) return musaSuccess;
   const Side to(pointer, count);
   if (!to.bytes || to.pageable()) return remember(musaErrorInvalidValue);
-  return launch(stream, [=] { std::memset(to.bytes, byte, count); });
+  return launch(stream, [=] { std::memset(to.bytes, byte, count); }, {Activity::kFill, nullptr, count});
 }

@@ -1,6 +1,6 @@
 // The emulated devices, and which of them a process sees.
 #include <pthread.h>
-#include <unistd.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -29,7 +29,7 @@ const Card* find_card(const char* name) {
 
 // As with CUDA, the list ends at its first invalid entry, and a repeated entry hides every device.
 std::vector<int> read_mask() {
-  const long installed = number("MUSABRIDGE_EMULATOR_DEVICES", 2);
+  const long installed = installed_cards();
   std::vector<int> cards;
   const char* mask = std::getenv("MUSA_VISIBLE_DEVICES");
   if (!mask) {
@@ -69,11 +69,6 @@ const Card* played_card() {
   return card;
 }
 
-long number(const char* variable, long otherwise) {
-  const char* text = std::getenv(variable);
-  return text && *text ? std::atol(text) : otherwise;
-}
-
 musaError_t enter() {
   if (forked) return musaErrorInitializationError;
   if (device_work_stopped()) return musaErrorMusartUnloading;
@@ -85,10 +80,17 @@ int visible_devices() { return static_cast<int>(entered ? fixed_mask().size() : 
 
 int current_device() { return selected_device; }
 
-size_t memory_per_device() {
-  static const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  static const size_t mebibytes = number("MUSABRIDGE_EMULATOR_MEMORY", installed / 2 >> 20);
-  return mebibytes << 20;
+Usage& usage_of(int device) {
+  static auto& usages = *new std::vector<std::pair<std::once_flag, Usage*>>(fixed_mask().size());
+  auto& [once, usage] = usages[device];
+  std::call_once(once, [&usage = usage, device] {
+    const int file = memfd_create(Usage::file_name(fixed_mask()[device]).c_str(), MFD_CLOEXEC);
+    void* page = file < 0 || ftruncate(file, sizeof(Usage))
+                     ? MAP_FAILED
+                     : mmap(nullptr, sizeof(Usage), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    usage = page == MAP_FAILED ? new Usage() : static_cast<Usage*>(page);
+  });
+  return *usage;
 }
 
 musaError_t platform_error(bool) { return musaSuccess; }
@@ -132,7 +134,7 @@ musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
       .major = card->major,
       .minor = card->minor,
       .warpSize = card->warp_size,
-      .clockRate = 1'750'000,
+      .clockRate = kClockKhz,
       .multiProcessorCount = cores,
       .maxThreadsPerBlock = 1024,
       .maxThreadsPerMultiProcessor = 2048,
@@ -143,14 +145,13 @@ musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
       .l2CacheSize = 1 << 20,
       .integrated = 0,
       .isMultiGpuBoard = 0,
-      .memoryClockRate = 1'600'000,
-      .memoryBusWidth = 128,
+      .memoryClockRate = kMemoryClockKhz,
+      .memoryBusWidth = kMemoryBusBits,
       .pciDomainID = 0,
-      .pciBusID = fixed_mask()[device] + 1,
+      .pciBusID = bus_of(fixed_mask()[device]),
       .pciDeviceID = 0,
   };
-  std::snprintf(properties->name, sizeof properties->name, "Emulated %s%s GPU %d (CPU)",
-                *card->name ? "MTT " : "MUSA", card->name, fixed_mask()[device]);
+  std::snprintf(properties->name, sizeof properties->name, "%s", name_of(fixed_mask()[device]).c_str());
   return musaSuccess;
 }
 

@@ -88,9 +88,11 @@ musaError_t musaGraphLaunch(musaGraphExec_t executable, musaStream_t stream) {
   Nodes nodes;
   RETURN_IF_FAILED(executables.find(executable, nodes));
   RETURN_IF_FAILED(refuse_if_capturing(stream));
-  return launch(stream, [nodes] {
-    for (const Work& work : *nodes) work();
-  });
+  return launch(stream,
+                [nodes] {
+                  for (const Work& work : *nodes) work();
+                },
+                {Activity::kGraph});
 }
 
 musaError_t musaGraphExecDestroy(musaGraphExec_t executable) {

@@ -88,7 +88,11 @@ void submit(const Kernel& kernel) {
   launch.bound = std::min(kernel.launch_bound, kMaxThreads);
   if (launch.only_asks || (launch.result = check(kernel, __builtin_return_address(0), launch))) return;
   const Job job{kernel.name, closure, kernel.run_row, launch.grid, launch.block, emulator::current_device()};
-  launch.result = emulator::launch(launch.stream, [job] { run_grid(job); });
+  const emulator::Activity activity = {.kind = emulator::Activity::kKernel,
+                                       .name = job.name,
+                                       .grid = {job.grid.x, job.grid.y, job.grid.z},
+                                       .block = {job.block.x, job.block.y, job.block.z}};
+  launch.result = emulator::launch(launch.stream, [job] { run_grid(job); }, activity);
 }
 
 musaError_t allow_dynamic_shared(const void* kernel, int bytes) {

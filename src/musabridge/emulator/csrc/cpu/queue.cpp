@@ -16,8 +16,13 @@ namespace musa::emulator {
 namespace {
 
 constexpr uint64_t kQueueDepth = 4096;
-std::atomic<bool> stopped = false;
+std::atomic<bool> stopped = false, paused = false;
 std::atomic<int> running = 0;
+
+void resume() {
+  paused = false;
+  paused.notify_all();
+}
 
 // Signals meant for the process belong to the program's own threads.
 void block_process_signals() {
@@ -115,9 +120,24 @@ void Queue::serve() {
 
 void run_on_device(const Work& work) {
   ++running;
+  while (paused && !musaEmulatorIsComputing()) {  // A graph that has begun runs to its end.
+    --running;
+    paused.wait(true);
+    ++running;
+  }
   if (!stopped && !poisoned()) compute(work);
   --running;
 }
+
+PausedDevices::PausedDevices() {
+  // Running work may be waiting for work that has yet to start, so that gets a turn now and then.
+  for (int tries = 1; paused = true, running > 0; ++tries) {
+    if (tries % 1000 == 0) resume();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+PausedDevices::~PausedDevices() { resume(); }
 
 void stop_device_work() {
   stopped = true;

@@ -52,4 +52,10 @@ void run_on_device(const Work& work);
 void stop_device_work();
 bool device_work_stopped();
 
+// While it lives, no device work runs. Only one may exist.
+struct PausedDevices {
+  PausedDevices();
+  ~PausedDevices();
+};
+
 }  // namespace musa::emulator

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "capture.h"
+#include "sharing.h"
 
 namespace musa::emulator {
 namespace {
@@ -12,12 +13,15 @@ namespace {
 using Clock = std::chrono::steady_clock;
 constexpr int kLeastPriority = 0, kGreatestPriority = -1;
 
+std::atomic<uint32_t> streams_made = 0;
+
 struct Stream {
   int device;
   // Whether it takes turns with the device's default stream.
   bool blocking;
   int priority;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  uint32_t number = ++streams_made;
 };
 
 struct Event {
@@ -26,6 +30,7 @@ struct Event {
   Position position = {};
   std::shared_ptr<Clock::time_point> time = nullptr;
   std::optional<CapturedPlace> captured = std::nullopt;
+  std::shared_ptr<SharedEvent> shared = nullptr;
 };
 
 // Handles are looked up, never followed, so that a stale one is an error. Leaked, since workers
@@ -64,6 +69,15 @@ musaError_t find(musaEvent_t handle, Event& event) {
   const auto found = handles.events.find(handle);
   if (found == handles.events.end()) return musaErrorInvalidResourceHandle;
   event = *found->second;
+  if (event.shared) event.position = event.shared->position();
+  return musaSuccess;
+}
+
+musaError_t add_event(musaEvent_t* handle, bool timed, std::shared_ptr<SharedEvent> shared) {
+  auto event = std::make_unique<Event>(Event{.device = current_device(), .timed = timed, .shared = shared});
+  *handle = reinterpret_cast<musaEvent_t>(event.get());
+  std::lock_guard lock(handles.mutex);
+  handles.events[*handle] = std::move(event);
   return musaSuccess;
 }
 
@@ -100,16 +114,25 @@ Position enqueue(Stream& stream, Work work) {
 }  // namespace
 
 musaError_t launch(musaStream_t handle, Work work) {
+  const Activity activity = {Activity::kLibraryKernel, work.target_type().name()};
+  return launch(handle, std::move(work), activity);
+}
+
+musaError_t launch(musaStream_t handle, Work work, const Activity& activity) {
   std::shared_ptr<Stream> stream;
   RETURN_IF_FAILED(find(handle, stream));
-  Work guarded = [work = std::move(work)] { run_on_device(work); };
+  Work guarded = [work = std::move(work), activity, &usage = usage_of(stream->device)] {
+    ++usage.busy_streams;
+    run_as(activity, work);
+    --usage.busy_streams;
+  };
   if (const auto captured = capture_work(handle, guarded)) return *captured;
-  enqueue(*stream, std::move(guarded));
+  enqueue(*stream, traced(std::move(guarded), activity.kind, stream->device, stream->number));
   return remember(launch_blocking() ? poisoned() : musaSuccess);
 }
 
-musaError_t launch_on_host_memory(musaStream_t handle, Work work) {
-  RETURN_IF_FAILED(launch(handle, std::move(work)));
+musaError_t launch_on_host_memory(musaStream_t handle, Work work, const Activity& activity) {
+  RETURN_IF_FAILED(launch(handle, std::move(work), activity));
   last_uses_host_memory = true;
   return musaSuccess;
 }
@@ -187,7 +210,7 @@ musaError_t musaStreamWaitEvent(musaStream_t handle, musaEvent_t event_handle, u
   Event event;
   RETURN_IF_FAILED(find(handle, stream));
   RETURN_IF_FAILED(find(event_handle, event));
-  if (!event.time && !event.captured) return musaSuccess;  // Never recorded.
+  if (!event.time && !event.captured && !event.shared) return musaSuccess;  // Never recorded.
   if (const auto captured = capture_wait(handle, event.captured)) return *captured;
   wait_in(*stream, event.position);
   return musaSuccess;
@@ -212,11 +235,27 @@ musaError_t musaStreamBeginCapture(musaStream_t handle, musaStreamCaptureMode mo
 
 musaError_t musaEventCreateWithFlags(musaEvent_t* handle, unsigned int flags) {
   RETURN_IF_FAILED(enter());
-  auto event = std::make_unique<Event>(Event{current_device(), !(flags & musaEventDisableTiming)});
-  *handle = reinterpret_cast<musaEvent_t>(event.get());
-  std::lock_guard lock(handles.mutex);
-  handles.events[*handle] = std::move(event);
+  const bool timed = !(flags & musaEventDisableTiming);
+  std::shared_ptr<SharedEvent> shared;
+  if (flags & musaEventInterprocess) {
+    if (timed) return remember(musaErrorInvalidValue, "an event that processes share cannot be timed");
+    if (const musaError_t error = SharedEvent::create(shared)) return error;
+  }
+  return add_event(handle, timed, shared);
+}
+
+musaError_t musaIpcGetEventHandle(musaIpcEventHandle_t* exported, musaEvent_t handle) {
+  Event event;
+  RETURN_IF_FAILED(find(handle, event));
+  if (!event.shared) return remember(musaErrorInvalidResourceHandle);
+  *exported = event.shared->handle();
   return musaSuccess;
+}
+
+musaError_t musaIpcOpenEventHandle(musaEvent_t* handle, musaIpcEventHandle_t exported) {
+  std::shared_ptr<SharedEvent> shared;
+  if (const musaError_t error = SharedEvent::open(exported, shared)) return error;
+  return add_event(handle, false, shared);
 }
 
 musaError_t musaEventDestroy(musaEvent_t handle) {
@@ -234,8 +273,12 @@ musaError_t musaEventRecord(musaEvent_t handle, musaStream_t stream_handle) {
   event.time = std::make_shared<Clock::time_point>(Clock::now());
   event.position = stream->queue->end();
   event.captured = capture_place(stream_handle);
-  if (!event.captured && !event.position.reached())
+  if (event.shared && !event.captured) {
+    const Work complete = event.shared->record();
+    event.position.reached() ? complete() : (void)enqueue(*stream, complete);
+  } else if (!event.captured && !event.position.reached()) {
     event.position = enqueue(*stream, [time = event.time] { *time = Clock::now(); });
+  }
   std::lock_guard lock(handles.mutex);
   if (const auto found = handles.events.find(handle); found != handles.events.end()) *found->second = event;
   return musaSuccess;

@@ -1,4 +1,5 @@
 // The MUSA runtime, forwarded to CUDA's.
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -108,6 +109,12 @@ FORWARD(EventRecord, (musaEvent_t event, musaStream_t stream), (event, stream))
 FORWARD(EventQuery, (musaEvent_t event), (event))
 FORWARD(EventSynchronize, (musaEvent_t event), (event))
 FORWARD(EventElapsedTime, (float* milliseconds, musaEvent_t start, musaEvent_t end), (milliseconds, start, end))
+FORWARD(IpcGetMemHandle, (musaIpcMemHandle_t* handle, void* pointer), (reinterpret_cast<cudaIpcMemHandle_t*>(handle), pointer))
+FORWARD(IpcOpenMemHandle, (void** pointer, musaIpcMemHandle_t handle, unsigned int flags),
+        (pointer, std::bit_cast<cudaIpcMemHandle_t>(handle), flags))
+FORWARD(IpcCloseMemHandle, (void* pointer), (pointer))
+FORWARD(IpcGetEventHandle, (musaIpcEventHandle_t* handle, musaEvent_t event), (reinterpret_cast<cudaIpcEventHandle_t*>(handle), event))
+FORWARD(IpcOpenEventHandle, (musaEvent_t* event, musaIpcEventHandle_t handle), (event, std::bit_cast<cudaIpcEventHandle_t>(handle)))
 FORWARD_LAUNCH(MemcpyAsync, (void* to, const void* from, size_t bytes, musaMemcpyKind kind, musaStream_t stream),
                (to, from, bytes, static_cast<cudaMemcpyKind>(kind), stream))
 FORWARD_LAUNCH(MemcpyPeerAsync,
