@@ -158,8 +158,8 @@ def test_copies_convert_broadcast_and_follow_strides(dtype, route):
 
 
 def test_what_the_backend_lacks_says_so():
-    with pytest.raises(NotImplementedError, match="keeps no allocation history"):
-        torch.cuda.memory._record_memory_history()
+    with pytest.raises(NotImplementedError, match="does not profile graphs"):
+        torch.musa.update_musa_graph_with_profile()
 
 
 def test_the_backend_loads_without_functions_that_some_sdks_lack():

@@ -26,7 +26,7 @@ def part(sdk: Sdk) -> compile_cache.Part:
         f"{_MODULE}.so",
         [
             [*routing.sources(), *_sources("dispatch"), *sorted(_MUDNN_SOURCES.glob("*.cpp"))],
-            [*_sources("runtime"), _SOURCES / "module.cpp"],
+            [*_sources("runtime"), _SOURCES / "memory_bindings.cpp", _SOURCES / "module.cpp"],
             [Path(_GENERATED)],
         ],
         compile_flags=[
@@ -74,6 +74,7 @@ def register_device(built: compile_cache.Part) -> Any:
     torch.utils.rename_privateuse1_backend("musa")
 
     from musabridge.backend import musa, shapes
+    from musabridge.backend.musa import sharing
 
     extension.register()
     torch._register_device_module("musa", musa)
@@ -84,6 +85,7 @@ def register_device(built: compile_cache.Part) -> Any:
     vars(torch.version)["musa"] = str(extension.SDK_VERSION)
     atexit.register(_settle_checks)
     shapes.register()
+    sharing.register()
     return extension
 
 

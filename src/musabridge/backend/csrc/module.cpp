@@ -6,21 +6,18 @@
 
 #include <thread>
 
+#include "bindings.h"
 #include "dispatch/library.h"
 #include "mudnn/csrc/guards.h"
 #include "routing/csrc/bindings.h"
 #include "runtime/checks.h"
 #include "runtime/graph.h"
 
-namespace py = pybind11;
-
 namespace musabridge {
 namespace {
 
-using namespace py::literals;
 using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatArray;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 py::dict to_python(const Stat& stat) {
   return py::dict("current"_a = stat.current, "peak"_a = stat.peak, "allocated"_a = stat.allocated,
@@ -59,19 +56,6 @@ py::dict memory_stats(c10::DeviceIndex device) {
   return result;
 }
 
-py::list memory_blocks() {
-  constexpr const char* kStates[] = {"inactive", "active_allocated", "active_pending_free"};
-  py::list blocks;
-  for (const Block& block : allocator().snapshot()) {
-    blocks.append(
-        py::dict("device"_a = int{block.device}, "stream"_a = reinterpret_cast<intptr_t>(block.stream),
-                 "address"_a = reinterpret_cast<intptr_t>(block.address), "size"_a = block.size,
-                 "requested_size"_a = block.requested, "state"_a = kStates[block.state],
-                 "segment_pool_id"_a = block.pool, "small"_a = block.small, "first"_a = !block.previous));
-  }
-  return blocks;
-}
-
 py::dict properties(c10::DeviceIndex device) {
   const musaDeviceProp& p = device_properties(device);
   return py::dict("name"_a = static_cast<const char*>(p.name), "major"_a = p.major, "minor"_a = p.minor,
@@ -93,8 +77,17 @@ void sleep(int64_t cycles) {
   const auto wait = [](void* time) {
     std::this_thread::sleep_for(std::chrono::microseconds(reinterpret_cast<intptr_t>(time)));
   };
-  MUSABRIDGE_CHECK(call_if_present("musaLaunchHostFunc", handle_of(current_stream()), +wait,
-                                   reinterpret_cast<void*>(microseconds)));
+  const c10::Stream stream = current_stream();
+  const auto queue = [&](void (*function)(void*), void* argument) {
+    MUSABRIDGE_CHECK(call_if_present("musaLaunchHostFunc", handle_of(stream), function, argument));
+  };
+  // MUPTI does not see a function of the host, so the profiler's tracer is told of it, if that is loaded.
+  const auto new_row = reinterpret_cast<void* (*)(int)>(dlsym(RTLD_DEFAULT, "musabridge_new_sleep_row"));
+  const auto mark = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "musabridge_mark_sleep_row"));
+  void* row = new_row && !is_capturing(stream) ? new_row(stream.device_index()) : nullptr;
+  if (row) queue(mark, row);
+  queue(wait, reinterpret_cast<void*>(microseconds));
+  if (row) queue(mark, row);
 }
 
 void bind_devices(py::module_& module) {
@@ -153,7 +146,6 @@ void bind_streams(py::module_& module) {
 
 void bind_memory(py::module_& module) {
   module.def("memory_stats", memory_stats);
-  module.def("memory_blocks", memory_blocks);
   module.def("memory_info", [](c10::DeviceIndex device) { return allocator().getMemoryInfo(device); });
   module.def("reset_peak_stats", [](c10::DeviceIndex device) { allocator().resetPeakStats(device); });
   module.def("reset_accumulated_stats",
@@ -164,6 +156,7 @@ void bind_memory(py::module_& module) {
   module.def(
       "empty_cache",
       [] {
+        collect_loans();
         allocator().emptyCache();
         pinned_allocator()->empty_cache();
       },
@@ -243,6 +236,8 @@ PYBIND11_MODULE(_musabridge_backend, module) {
   musabridge::bind_devices(module);
   musabridge::bind_streams(module);
   musabridge::bind_memory(module);
+  musabridge::bind_history(module);
+  musabridge::bind_sharing(module);
   musabridge::bind_pools(module);
   musabridge::bind_graphs(module);
   musabridge::bind_operators(module);

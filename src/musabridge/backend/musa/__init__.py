@@ -33,6 +33,7 @@ from musabridge.backend.musa.devices import (
     synchronize,
 )
 from musabridge.backend.musa.graphs import *
+from musabridge.backend.musa.history import _dump_snapshot, _record_memory_history
 from musabridge.backend.musa.memory import *
 from musabridge.backend.musa.pools import *
 from musabridge.backend.musa.random import *
@@ -55,7 +56,6 @@ OutOfMemoryError = torch.OutOfMemoryError
 has_half = True
 _maybe_exchange_device = _exchange_device
 globals().update(ABSENT, **legacy_types("torch.musa"))
-vars(memory).update({name: ABSENT[name] for name in ("_dump_snapshot", "_record_memory_history")})
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,6 @@ _REASONS = {
     "its allocator has no such setting; use MemPool and use_mem_pool": (
         "MemPoolContext", "use_unified_cpu_allocator", "_set_allocator_settings",
     ),
-    "it keeps no allocation history; use memory_snapshot()": ("_dump_snapshot", "_record_memory_history"),
     "it uses no muBLAS; create your own handle": ("current_blas_handle", "current_blaslt_handle"),
     "it builds CUDA sources; use torch.utils.cpp_extension": ("BuildExtension", "MUSAExtension"),
 }  # fmt: skip

@@ -143,4 +143,5 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 
 def ipc_collect() -> None:
-    """Frees what other processes have released. Memory is never shared with them, so there is none."""
+    """Frees what other processes have given back."""
+    _C.collect_loans()

@@ -6,6 +6,12 @@ from typing import Any
 
 from musabridge.backend import _C
 from musabridge.backend.musa.devices import Device, checked_index, device_count, is_initialized
+from musabridge.backend.musa.history import (  # noqa: F401 (torch_musa has them here)
+    _dump_snapshot,
+    _record_memory_history,
+    _snapshot,
+    memory_snapshot,
+)
 from musabridge.backend.musa.pools import (  # noqa: F401 (torch_musa has them here)
     MemPool,
     MUSAPluggableAllocator,
@@ -36,6 +42,11 @@ __all__ = [
     "reset_peak_memory_stats",
     "set_per_process_memory_fraction",
 ]
+
+
+_musa_attach_out_of_memory_observer = _C.observe_out_of_memory
+_set_memory_metadata = _C.set_memory_metadata
+_get_memory_metadata = _C.memory_metadata
 
 
 def empty_cache() -> None:
@@ -112,25 +123,6 @@ reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
     _C.reset_accumulated_stats(checked_index(device))
-
-
-def memory_snapshot() -> list[dict[str, Any]]:
-    segments: list[dict[str, Any]] = []
-    for block in _C.memory_blocks():
-        kind = "small" if block.pop("small") else "large"
-        place = {key: block.pop(key) for key in ("device", "stream", "segment_pool_id")}
-        if block.pop("first"):
-            segments.append({**place, "address": block["address"], "segment_type": kind, "blocks": []})
-        segments[-1]["blocks"].append({**block, "frames": []})
-    for segment in segments:
-        blocks = segment["blocks"]
-        segment["total_size"] = sum(block["size"] for block in blocks)
-        segment["allocated_size"] = sum(
-            block["size"] for block in blocks if block["state"] == "active_allocated"
-        )
-        segment["active_size"] = sum(block["size"] for block in blocks if block["state"] != "inactive")
-        segment["requested_size"] = sum(block["requested_size"] for block in blocks)
-    return segments
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from musabridge.backend import _C
 from musabridge.backend.musa.devices import Device, checked_index, current_device
+from musabridge.backend.musa.history import memory_snapshot
 
 __all__ = ["MUSAPluggableAllocator", "MemPool", "change_current_allocator", "use_mem_pool"]
 
@@ -59,8 +60,6 @@ class MemPool:
         return int(_C.pool_users(self._device, self.id))
 
     def snapshot(self, include_traces: bool = True) -> list[dict[str, Any]]:
-        from musabridge.backend.musa.memory import memory_snapshot
-
         return [segment for segment in memory_snapshot() if segment["segment_pool_id"] == self.id]
 
 

@@ -1,15 +1,14 @@
 """Streams and events: torch's generic ones, with the methods that torch_musa's have."""
 
 import ctypes
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from musabridge.backend import _C
-from musabridge.backend.musa.devices import Device, checked_index
+from musabridge.backend.musa.devices import Device, _lazy_init, checked_index
 
 _DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
-_NO_SHARING = "musabridge's backend shares no events between processes; use torch.distributed, or torch_musa."
 
 
 class Stream(torch.Stream):
@@ -59,14 +58,14 @@ class ExternalStream(Stream):
 
 class Event(torch.Event):
     _is_timed: bool
+    _is_blocking: bool
+    _is_shared: bool
 
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> "Event":
-        event = super().__new__(
-            cls, "musa", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
-        )
-        event._is_timed = enable_timing
+        event = super().__new__(cls, "musa", enable_timing=enable_timing, blocking=blocking)
+        event._is_timed, event._is_blocking, event._is_shared = enable_timing, blocking, interprocess
         return event
 
     def elapsed_time(self, end_event: "Event") -> float:  # type: ignore[override]
@@ -76,17 +75,36 @@ class Event(torch.Event):
         return float(_C.elapsed_time(self.musa_event, end_event.musa_event))
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        super().record(current_stream() if stream is None else stream)
+        stream = current_stream() if stream is None else stream
+        if self._is_shared:
+            self._create_shared(stream)
+        super().record(stream)
+
+    def _create_shared(self, stream: torch.Stream) -> None:
+        if self._is_timed:
+            raise RuntimeError("An event that processes share cannot be timed; leave out enable_timing.")
+        if not self.musa_event:
+            _C.adopt_new_event(stream.device_index, self._is_blocking)
+            super().record(stream)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         super().wait(current_stream() if stream is None else stream)
 
-    def ipc_handle(self) -> NoReturn:
-        raise NotImplementedError(_NO_SHARING)
+    def ipc_handle(self) -> bytes:  # type: ignore[override]
+        if not self._is_shared:
+            raise RuntimeError(
+                "This event cannot be sent to another process; create it with interprocess=True."
+            )
+        self._create_shared(current_stream())
+        return bytes(_C.share_event(self.device.index, self.musa_event))
 
     @classmethod
-    def from_ipc_handle(cls, device: Any, handle: bytes) -> NoReturn:  # type: ignore[override]
-        raise NotImplementedError(_NO_SHARING)
+    def from_ipc_handle(cls, device: Device, handle: bytes) -> "Event":  # type: ignore[override]
+        _lazy_init()
+        event, stream = cls(interprocess=True), current_stream(device)
+        _C.adopt_opened_event(stream.device_index, handle)
+        torch.Event.record(event, stream)
+        return event
 
     @property
     def musa_event(self) -> int:

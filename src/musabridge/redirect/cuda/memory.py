@@ -1,5 +1,7 @@
 """`torch.cuda.memory`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,24 +25,42 @@ def _segments(mempool_id: tuple[int, int] | None = None, include_traces: bool = 
     ]
 
 
-def _snapshot(*args: Any, **kwargs: Any) -> dict[str, Any]:
+def _snapshot(device: Any = None, augment_with_fx_traces: bool = False) -> dict[str, Any]:
+    snapshot: Any
     if own := getattr(musa().memory, "_snapshot", None):
-        return dict(translating(own, *args, **kwargs))
-    return {"segments": _segments(), "device_traces": [[] for _ in range(musa().device_count())]}
+        snapshot = translating(own, device)
+    else:
+        snapshot = {"segments": _segments(), "device_traces": [[] for _ in range(musa().device_count())]}
+    if augment_with_fx_traces:
+        return dict(torch.cuda.memory._augment_memory_snapshot_stack_traces(snapshot))
+    return dict(snapshot)
+
+
+def _private_forwarder(name: str) -> Callable[..., Any]:
+    """torch_musa keeps some of these in its compiled module, and lacks others."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for owner in (musa().memory, getattr(musa(), "_MUSAC", None)):
+            if hasattr(owner, name):
+                return translating(getattr(owner, name), *args, **kwargs)
+        raise NotImplementedError(
+            f"This torch.musa.memory has no {name}; upgrade torch_musa, or leave the call out."
+        )
+
+    return call
 
 
 @patch("cuda.memory")
 def _memory(journal: Journal) -> None:
     forward(journal, *_FORWARDED)
-    for name in ("_record_memory_history", "_dump_snapshot"):
-        journal.wrap(
-            torch.cuda.memory,
-            name,
-            lambda own, *args, **kwargs: translating(getattr(musa().memory, own.__name__), *args, **kwargs),
-        )
-
     provide(journal, "memory_snapshot", _segments)
+    # torch's own functions write the files, from what this gives.
     journal.replace(torch.cuda.memory, "_snapshot", _snapshot)
+    for name in ("_record_memory_history", "_set_memory_metadata", "_get_memory_metadata"):
+        if own := getattr(torch.cuda.memory, name, None):
+            journal.replace(torch.cuda.memory, name, functools.wraps(own)(_private_forwarder(name)))
+    observe = _private_forwarder("_musa_attach_out_of_memory_observer")
+    journal.add(torch._C, "_cuda_attach_out_of_memory_observer", observe)
 
     fractions: dict[int, float] = {}  # torch_musa can set one, but not tell it.
 

@@ -74,6 +74,38 @@ void for_each_stat(Allocator::Stats& stats, void (Stat::*action)()) {
 
 }  // namespace
 
+// For a call that adds to the history. Its stack is taken first, since that needs the GIL.
+class Allocator::Lock : public std::unique_lock<std::mutex> {
+ public:
+  Lock(Allocator& allocator, History::Stacks needed) : unique_lock(allocator.mutex_, std::defer_lock) {
+    if (History::is_on()) [[unlikely]] {
+      auto cause = history().cause(needed);
+      lock();
+      *(cause_ = &allocator.cause_) = std::move(cause);
+    } else {
+      lock();
+    }
+  }
+
+  ~Lock() { forget_cause(); }
+
+  void forget_cause() {
+    if (cause_) std::exchange(cause_, nullptr)->reset();
+  }
+
+ private:
+  std::shared_ptr<const Cause>* cause_ = nullptr;
+};
+
+inline void Allocator::note(std::string_view action, const Block& block, size_t size) {
+  if (!History::is_on()) [[likely]]
+    return;
+  // A free that has no stack of its own shows that of the allocation.
+  const auto& cause = (cause_ && cause_->stack) || !block.cause ? cause_ : block.cause;
+  history().add(HistoryEntry{action, block.device, reinterpret_cast<uintptr_t>(block.address), size,
+                             block.stream, block.pool, 0, cause});
+}
+
 Allocator& allocator() {
   static auto* instance = new Allocator;  // Leaked, since tensors outlive static destructors.
   return *instance;
@@ -82,15 +114,19 @@ Allocator& allocator() {
 c10::DataPtr Allocator::allocate(size_t bytes) {
   const c10::Stream stream = current_stream();
   if (bytes == 0) return {nullptr, nullptr, raw_deleter(), stream.device()};
-  std::lock_guard lock(mutex_);
+  Lock lock(*this, History::kLiveBlocks);
   Device& device = devices_[stream.device_index()];
   device.stats.max_split_size = static_cast<int64_t>(max_split_size());
-  if (bytes > SIZE_MAX / 2) out_of_memory(stream.device_index(), bytes);
+  if (bytes > SIZE_MAX / 2) out_of_memory(lock, stream, bytes);
   const Block wanted = {stream.device_index(), pool_for(device, handle_of(stream)), handle_of(stream),
                         bytes <= kLargestSmallBlock, round_up(bytes, kGranule)};
 
   reclaim_finished(device, false);
   Block* block = take_cached(wanted);
+  if (!block && !lent_.empty()) {
+    reclaim_returned();
+    block = take_cached(wanted);
+  }
   if (!block) block = take_new_segment(wanted);
   if (!block) {
     ++device.stats.num_alloc_retries;
@@ -98,11 +134,13 @@ c10::DataPtr Allocator::allocate(size_t bytes) {
     block = take_cached(wanted);
   }
   if (!block) block = take_new_segment(wanted);
-  if (!block) out_of_memory(wanted.device, bytes);
+  if (!block) out_of_memory(lock, stream, bytes);
 
   split(block, wanted.size);
   block->state = Block::kAllocated;
   block->requested = bytes;
+  if (cause_) block->cause = cause_;
+  note("alloc", *block, bytes);
   allocated_[block->address] = block;
   count(device.stats.allocation, device.stats.allocated_bytes, *block, 1);
   count(device.stats.active, device.stats.active_bytes, *block, 1);
@@ -150,6 +188,7 @@ Block* Allocator::take_new_segment(const Block& wanted) {
   block->address = static_cast<char*>(address);
   device.segments.insert(block);
   ++device.stats.num_device_alloc;
+  note("segment_alloc", *block, size);
   count(device.stats.segment, device.stats.reserved_bytes, *block, 1);
   return block;
 }
@@ -169,10 +208,18 @@ void Allocator::split(Block* block, size_t size) {
 
 void Allocator::free(void* address) {
   if (!address || is_in_bad_fork()) return;  // A forked child may have inherited the lock held.
-  std::lock_guard lock(mutex_);
+  const Lock lock(*this, History::kAll);
   auto entry = allocated_.extract(address);
   TORCH_CHECK(entry, "invalid device pointer: ", address);
   Block* block = entry.mapped();
+  if (block->ticket && !Ledger::own().close_entry(block->ticket)) [[unlikely]]
+    return lent_.push_back(block);
+  retire(block);
+}
+
+void Allocator::retire(Block* block) {
+  block->ticket = 0;
+  note("free_requested", *block, block->requested);
   Device& device = devices_[block->device];
   count(device.stats.allocation, device.stats.allocated_bytes, *block, -1);
   tell_profiler(device.stats, *block, -1);
@@ -205,6 +252,8 @@ void Allocator::make_reusable(Block* block) {
   Stats& stats = devices_[block->device].stats;
   count(stats.active, stats.active_bytes, *block, -1);
   count(stats.requested_bytes, *block, -static_cast<int64_t>(block->requested));
+  note("free_completed", *block, block->requested);
+  if (block->cause) block->cause = nullptr;
   block->state = Block::kFree;
   block->requested = 0;
   const auto absorb_next = [](Block* first) {
@@ -265,35 +314,49 @@ void Allocator::release_unused_segments(Device& device) {
     }
     uncache(segment);
     ++device.stats.num_device_free;
+    note("segment_free", *segment, segment->size);
     count(device.stats.segment, device.stats.reserved_bytes, *segment, -1);
     device.segments.erase(segment);
     delete segment;
   }
 }
 
-void Allocator::out_of_memory(c10::DeviceIndex index, size_t bytes) {
+void Allocator::observe_out_of_memory(OutOfMemoryObserver observer) {
+  std::lock_guard lock(mutex_);
+  observers_.push_back(std::move(observer));
+}
+
+void Allocator::out_of_memory(Lock& lock, c10::Stream stream, size_t bytes) {
+  const c10::DeviceIndex index = stream.device_index();
   Device& device = devices_[index];
   ++device.stats.num_ooms;
   const auto [free_bytes, total] = getMemoryInfo(index);
+  history().add(HistoryEntry{"oom", index, free_bytes, bytes, handle_of(stream), kDefaultPool, 0, cause_});
+  const size_t limit = device.limit, held = device.stats.allocated_bytes[0].current;
+  const auto observers = observers_;
+  lock.forget_cause();
+  lock.unlock();  // They take snapshots.
+  for (const auto& observer : observers) observer(index, bytes, std::min(limit, total), free_bytes);
   // Libraries that retry with a smaller batch look for CUDA's words.
   C10_THROW_ERROR(
       OutOfMemoryError,
-      c10::str(
-          "MUSA out of memory (CUDA out of memory.) Tried to allocate ", format_size(bytes), ". GPU ",
-          int{index}, " has ", format_size(total), ", of which ", format_size(free_bytes), " is free",
-          device.limit == SIZE_MAX ? "" : " and " + format_size(device.limit) + " is allowed to this process",
-          "; tensors hold ", format_size(device.stats.allocated_bytes[0].current),
-          ".\n  Remedy: use a smaller batch or model, or delete tensors that are no longer needed."));
+      c10::str("MUSA out of memory (CUDA out of memory.) Tried to allocate ", format_size(bytes), ". GPU ",
+               int{index}, " has ", format_size(total), ", of which ", format_size(free_bytes), " is free",
+               limit == SIZE_MAX ? "" : " and " + format_size(limit) + " is allowed to this process",
+               "; tensors hold ", format_size(held),
+               ".\n  Remedy: use a smaller batch or model, or delete tensors that are no longer needed."));
 }
 
 void Allocator::emptyCache(c10::MempoolId_t) {
   if (!is_initialized()) return;
-  std::lock_guard lock(mutex_);
+  const Lock lock(*this, History::kAll);
+  reclaim_returned();
   for (Device& device : devices_) release_unused_segments(device);
 }
 
 void Allocator::recordStream(const c10::DataPtr& data, c10::Stream stream) {
-  if (!data.get() || data.get_deleter() != raw_deleter()) return;
+  if (!data.get()) return;
+  if (data.get_deleter() != raw_deleter()) return record_borrower(data, stream);
   std::lock_guard lock(mutex_);
   Block* block = allocated_.at(data.get());
   auto& others = block->other_streams;

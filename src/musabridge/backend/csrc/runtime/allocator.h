@@ -8,7 +8,8 @@
 #include <map>
 #include <set>
 
-#include "runtime.h"
+#include "history.h"
+#include "sharing.h"
 
 namespace musabridge {
 
@@ -41,6 +42,10 @@ struct Block {
   Block *previous = nullptr, *next = nullptr;
   std::vector<c10::Stream> other_streams = {};
   int pending_events = 0;
+  // Zero unless other processes have been given the block.
+  Ledger::Ticket ticket = 0;
+  // Of its allocation, if the history was being recorded.
+  std::shared_ptr<const Cause> cause = nullptr;
 
   bool is_split() const { return previous || next; }
   auto kind() const { return std::tuple(pool, stream, small); }
@@ -81,8 +86,16 @@ class Allocator final : public c10::DeviceAllocator {
   bool has_been_used(c10::DeviceIndex device);
   // Every block, each segment's in order.
   std::vector<Block> snapshot();
+  // It is given the device, the bytes that were asked for, those that are allowed and those that are free.
+  using OutOfMemoryObserver = std::function<void(int, size_t, size_t, size_t)>;
+  void observe_out_of_memory(OutOfMemoryObserver observer);
+
+  // The block is not reused while another process needs it.
+  Loan lend(void* address);
+  void collect_returned();
 
  private:
+  class Lock;
   struct Route {
     PoolId pool;
     PoolFilter filter;
@@ -106,18 +119,26 @@ class Allocator final : public c10::DeviceAllocator {
   Block* take_new_segment(const Block& wanted);
   void split(Block* block, size_t size);
   void free(void* address);
+  void retire(Block* block);
+  void reclaim_returned();
+  void note(std::string_view action, const Block& block, size_t size);
   void await_other_streams(Block* block);
   void make_reusable(Block* block);
   void cache(Block* block);
   void uncache(Block* block);
   void reclaim_finished(Device& device, bool wait);
   void release_unused_segments(Device& device);
-  [[noreturn]] void out_of_memory(c10::DeviceIndex device, size_t bytes);
+  [[noreturn]] void out_of_memory(Lock& lock, c10::Stream stream, size_t bytes);
 
   std::mutex mutex_;
   std::array<Device, kMaxDevices> devices_;
   std::unordered_map<void*, Block*> allocated_;
   std::map<PoolId, SegmentSource> sources_;
+  // Freed here, and still needed by other processes.
+  std::vector<Block*> lent_;
+  std::vector<OutOfMemoryObserver> observers_;
+  // Of the call that holds the lock.
+  std::shared_ptr<const Cause> cause_;
 };
 
 Allocator& allocator();

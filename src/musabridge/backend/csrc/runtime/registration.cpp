@@ -80,6 +80,7 @@ struct GuardImpl final : c10::impl::DeviceGuardImplInterface {
                 " does not match recording stream's device index ", int{stream.device_index()}, ".");
     const c10::DeviceGuard guard(stream.device());
     if (!*event) {
+      if ((*event = std::exchange(event_to_adopt, nullptr))) return;
       const unsigned flags =
           flag == c10::EventFlag::BACKEND_DEFAULT ? musaEventDefault : musaEventDisableTiming;
       MUSABRIDGE_CHECK(musaEventCreateWithFlags(reinterpret_cast<musaEvent_t*>(event), flags));

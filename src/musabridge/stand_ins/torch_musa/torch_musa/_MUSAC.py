@@ -1,8 +1,9 @@
-"""The private pool functions of the compiled module (`csrc/core/Module.cpp`)."""
+"""The private memory functions of the compiled module (`csrc/core/Module.cpp`)."""
 
-from musabridge.backend.musa import pools
+from musabridge.backend.musa import memory, pools
 from torch_musa.version import since
 
+_musa_attach_out_of_memory_observer = memory._musa_attach_out_of_memory_observer
 _musa_beginAllocateToPool = pools._musa_beginAllocateToPool
 _musa_releasePool = pools._musa_releasePool
 if since("2.11.0"):
