@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Capabilities:
     # transformers and accelerate find it, and take their own MUSA branches.
     is_known_to_libraries: bool = False
-    # Its profiler has rows for kernels.
+    # Its profiler has rows for kernels, without our tracer.
     traces_kernels: bool = False
     # It tells Dynamo about its streams and events.
     has_dynamo_interface: bool = False
