@@ -56,7 +56,9 @@ change_current_allocator: raises(v, cuda.CUDAPluggableAllocator("libc.so.6", "ma
 get_allocator_backend: v() == "native"
 memory_allocated max_memory_allocated memory_reserved max_memory_reserved: grown(v) >= BLOCK
 memory_cached max_memory_cached: grown(v) >= BLOCK
-device_memory_used: v() > 0
+device_memory_used clock_rate power_draw temperature: v() > 0
+memory_usage utilization: 0 <= v() <= 100
+list_gpu_processes: v().startswith("GPU:")
 mem_get_info: 0 < v()[0] < v()[1]
 memory_stats: grown(lambda: v()["allocated_bytes.all.current"]) == BLOCK
 memory_stats_as_nested_dict: grown(lambda: v()["allocated_bytes"]["all"]["current"]) == BLOCK

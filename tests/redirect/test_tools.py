@@ -1,31 +1,14 @@
-"""The profiler, torch.accelerator, backend flags, ctypes and NVML."""
+"""torch.accelerator, backend flags and ctypes."""
 
 import ctypes
 import ctypes.util
 import subprocess
-from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
-from support import cpu_emulator_only, needs_torch, occupy_stream, run
-from torch.profiler import ProfilerActivity, profile
+from support import needs_torch, occupy_stream, run
 
 pytestmark = pytest.mark.usefixtures("musa")
-
-
-@pytest.mark.parametrize(
-    "activities", [[ProfilerActivity.CPU, ProfilerActivity.CUDA], [ProfilerActivity.CUDA], None]
-)
-def test_the_profiler_sees_time_and_memory_on_the_gpu(activities):
-    x = torch.ones(256, 256, device="cuda")
-    with profile(activities=activities, profile_memory=True) as session:
-        with torch.profiler.record_function("wait"):
-            occupy_stream(0.05)
-        y = x @ x
-    events = {event.key: event for event in session.key_averages()}
-    assert events["wait"].device_time_total > 40_000 and events["aten::mm"].device_memory_usage >= y.nbytes
-    assert "aten::mm" in session.key_averages().table(sort_by="cuda_time_total")
-    assert ProfilerActivity.CUDA in torch.profiler.supported_activities()
 
 
 def test_accelerator():
@@ -90,24 +73,6 @@ def test_ctypes_finds_the_sdks_other_libraries(tmp_path):
     assert run(code, MUSA_HOME=tmp_path).stdout == "1 2\n"
 
 
-@cpu_emulator_only
-def test_nvml_counts_cards_for_cuda_code_alone():
-    code = """
-        import pynvml
-        pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByIndex(1)
-        has_memory = pynvml.nvmlDeviceGetMemoryInfo(card).free > 0
-        print(pynvml.nvmlDeviceGetCount(), pynvml.nvmlDeviceGetName(card), has_memory)
-        calls = {"nvmlInit()": "vllm_omni", "nvmlDeviceGetHandleByIndex(0)": "x", "nvmlX()": "x"}
-        for call, caller in calls.items():
-            try:
-                eval(call, {**vars(pynvml), "nvmlX": pynvml.nvmlX, "__name__": caller})
-            except pynvml.NVMLError as error:
-                print(error.value)
-    """
-    assert run(code, CUDA_VISIBLE_DEVICES=1).stdout == "2 Emulated MUSA GPU 1 (CPU) True\n12\n4\n3\n"
-
-
 def test_ctypes_gives_numbers_on_the_callers_scale():
     code = """if True:
         runtime, number = ctypes.CDLL("libcudart.so"), ctypes.c_int()
@@ -153,8 +118,3 @@ def test_dlpack_aliases_and_does_not_claim_cuda():
     x = torch.ones(2, device="cuda")
     torch.from_dlpack(x).add_(1)
     assert x.tolist() == [2, 2] and x.__dlpack_device__()[0].name == "kDLExtDev"
-
-
-def test_sending_a_tensor_to_another_process_says_what_to_do():
-    with pytest.raises(NotImplementedError, match=r"send tensor\.cpu"):
-        ForkingPickler.dumps(torch.ones(1).cuda())

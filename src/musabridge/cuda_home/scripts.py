@@ -18,14 +18,16 @@ from musabridge.core.programs import COMPILER_WRAPPERS, become
 from musabridge.core.settings import CACHE_DIR, INSTALLATION, PYTHON
 from musabridge.cuda_home.home import LAUNCHER, NVCC, PACKAGE, Home, Installation, read_origin
 
-MCC, PREPARE = "sdk/bin/mcc", "prepare"
+MCC, PREPARE, SMI = "sdk/bin/mcc", "prepare", "bin/nvidia-smi"
 _REMEDY = "Start the build with `musabridge run`, and let it find nvcc again."
 # The current folder is taken off the path first, since a project may have a json.py.
-_CODE = (
+_IMPORT_PATH = (
     "import sys; sys.path[:] = filter(None, sys.path); import json, os; "
     f'sys.path.insert(0, os.path.dirname(json.loads(os.environ["{INSTALLATION}"])["places"]["musabridge"])); '
-    f"from {__name__} import main; sys.exit(main(*sys.argv[1:]))"
 )
+_CODE = f"{_IMPORT_PATH}from {__name__} import main; sys.exit(main(*sys.argv[1:]))"
+# It needs nothing of the home.
+_SMI_CODE = f"{_IMPORT_PATH}from musabridge.stand_ins.nvml.smi import main; sys.exit(main(*sys.argv[3:]))"
 # What we start must reach the compilers themselves, though CMake puts the one that it found in CXX.
 _START = f"""#!/bin/sh
 set -f; IFS=:; kept=
@@ -49,7 +51,7 @@ _SCRIPT = """case ${installation} in
   *) export {python}={own_python} {installation}={own_installation} ;;
 esac
 if [ ! -x "${python}" ]; then
-  printf 'nvcc (musabridge): error: %s is gone.\\n  Remedy: %s\\n' "${python}" {remedy} >&2
+  printf '%s (musabridge): error: %s is gone.\\n  Remedy: %s\\n' {title} "${python}" {remedy} >&2
   exit 1
 fi
 exec "${python}" -c {code} {name} "$0" "$@"
@@ -62,8 +64,9 @@ def write(home: Home, name: str) -> None:
         "own_python": sys.executable,
         "own_installation": home.installation.to_json(),
         "remedy": _REMEDY,
-        "code": _CODE,
+        "code": _SMI_CODE if name == SMI else _CODE,
         "name": name,
+        "title": Path(SMI if name == SMI else NVCC).name,
     }
     quoted = {field: shlex.quote(word) for field, word in words.items()}
     (home.path / name).parent.mkdir(parents=True, exist_ok=True)

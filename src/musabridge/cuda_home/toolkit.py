@@ -38,7 +38,7 @@ class Toolkit:
             home.entry.clear()
             for name in ("include", "lib64"):
                 (self._path / name).mkdir()
-            for name in (NVCC, LAUNCHER, scripts.PREPARE):
+            for name in (NVCC, LAUNCHER, scripts.PREPARE, scripts.SMI):
                 scripts.write(home, name)
             cmake.write(self._path)
             release = {"cuda": {"version": "{}.{}.0".format(*cuda_version())}}

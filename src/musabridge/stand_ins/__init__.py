@@ -1,4 +1,4 @@
-"""Modules that take the place of other people's, each in a folder that goes in front on the import path.
+"""Modules that take the place of other people's, each in a folder that goes on the import path.
 
 A program may import one before torch, and so before activation. A child process therefore offers them as soon
 as its Python starts.
@@ -11,16 +11,29 @@ from pathlib import Path
 
 from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal, Patch
+from musabridge.stand_ins.nvml import hooks
 
 # By the module's name, which is also its patch's.
 _FOLDERS = {name: str(Path(__file__).with_name(name)) for name in ("torchada", "pynvml")}
+_withdrawn: set[str] = set()
 
 
 def offer(besides: Collection[str]) -> None:
-    sys.path[:0] = [folder for name, folder in _FOLDERS.items() if name not in besides]
+    if "torchada" not in besides:
+        sys.path.insert(0, _FOLDERS["torchada"])
+    if "pynvml" not in besides:
+        _offer_nvml(Journal())
+
+
+def _offer_nvml(journal: Journal) -> None:
+    """Last on the path: an installed pynvml has more names, and works through the hooks."""
+    journal.insert(sys.path, len(sys.path), _FOLDERS["pynvml"])
+    hooks.install(journal, is_wanted=lambda: "pynvml" not in _withdrawn)
 
 
 def withdraw(names: Collection[str]) -> None:
+    _withdrawn.clear()
+    _withdrawn.update(names)
     for name, folder in _FOLDERS.items():
         if name in names and folder in sys.path:
             sys.path.remove(folder)
@@ -44,7 +57,8 @@ def check_no_other_layer() -> None:
         )
 
 
-def _stand_in(name: str, journal: Journal) -> None:
+def _torchada(journal: Journal) -> None:
+    name = "torchada"
     if name in sys.modules and not _is_ours(name):
         journal.set_item(sys.modules, name, sys.modules[name])
         _forget(name)
@@ -52,4 +66,12 @@ def _stand_in(name: str, journal: Journal) -> None:
     journal.insert(sys.path, 0, _FOLDERS[name])
 
 
-PATCHES = [Patch(name, functools.partial(_stand_in, name), "torch") for name in _FOLDERS]
+def _nvml(journal: Journal) -> None:
+    from musabridge.stand_ins.nvml import torch_cuda
+
+    journal.on_undo(lambda: "pynvml" in sys.modules and _is_ours("pynvml") and _forget("pynvml"))  # type: ignore[func-returns-value]
+    _offer_nvml(journal)
+    torch_cuda.patch(journal)
+
+
+PATCHES = [Patch("torchada", _torchada, "torch"), Patch("pynvml", _nvml, "torch")]

@@ -13,9 +13,6 @@ from musabridge.redirect.forwarding import musa, provide, translating
 _GRAPH_EVENTS = ("capture_start", "capture_end", "instantiate", "replay_start", "replay_end", "destroy")
 # By their paths below `torch.cuda`. Those that the installed torch lacks are skipped.
 REASONS = {
-    "it reads NVIDIA's management library; use `mthreads-gmi`": (
-        "clock_rate", "list_gpu_processes", "memory_usage", "power_draw", "temperature", "utilization",
-    ),
     "there are no statistics of pinned memory; leave the call out": (
         "host_memory_stats", "host_memory_stats_as_nested_dict", "reset_accumulated_host_memory_stats",
         "reset_peak_host_memory_stats",

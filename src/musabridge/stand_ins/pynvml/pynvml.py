@@ -1,111 +1,77 @@
-"""musabridge's stand-in for NVIDIA's management binding: what `torch.musa` can tell of the cards.
+"""musabridge's stand-in for NVIDIA's management binding, where that is not installed.
 
-It answers CUDA-only code alone. Code that supports MUSA uses NVML to recognise NVIDIA's cards. torch imports
-this module too, so importing it does nothing.
+torch imports this module, so it loads the queries only when one is called.
 """
 
-import os
-from types import SimpleNamespace
-from typing import Any, NoReturn
+import re
+from collections.abc import Callable
+from typing import Any
+
+from musabridge.stand_ins.nvml.errors import CLASSES, CODES, TEXTS, NVMLError, error
 
 NVML_SUCCESS = 0
-NVML_ERROR_INVALID_ARGUMENT = 2
-NVML_ERROR_NOT_SUPPORTED = 3
-NVML_ERROR_NO_PERMISSION = 4
-NVML_ERROR_LIBRARY_NOT_FOUND = 12
-NVML_TEMPERATURE_GPU = NVML_CLOCK_GRAPHICS = 0
-NVML_CLOCK_SM = 1
+nvmlMemory_v2 = 2 << 24 | 40
+# By their prefix, the constants that count from 0.
+_CONSTANTS = {
+    "CLOCK": "GRAPHICS SM MEM VIDEO",
+    "TEMPERATURE": "GPU",
+    "TEMPERATURE_THRESHOLD": "SHUTDOWN SLOWDOWN",
+    "FEATURE": "DISABLED ENABLED",
+    "DEVICE_MIG": "DISABLE ENABLE",
+    "P2P_CAPS_INDEX": "READ WRITE NVLINK ATOMICS",
+    "P2P_STATUS": """
+        OK CHIPSET_NOT_SUPPORTED GPU_NOT_SUPPORTED IOH_TOPOLOGY_NOT_SUPPORTED DISABLED_BY_REGKEY NOT_SUPPORTED
+        UNKNOWN
+    """,
+    "MEMORY_ERROR_TYPE": "CORRECTED UNCORRECTED",
+    "PCIE_UTIL": "TX_BYTES RX_BYTES",
+    "AFFINITY_SCOPE": "NODE SOCKET",
+}
+NVML_VOLATILE_ECC, NVML_AGGREGATE_ECC, NVML_NVLINK_MAX_LINKS = 0, 1, 18
+_LEVELS = "INTERNAL SINGLE MULTIPLE HOSTBRIDGE NODE SYSTEM".split()
+# For `from pynvml import *`: those that monitors try, and expect to be unsupported on some cards.
+_UNSUPPORTED = """
+    PowerManagementLimit EnforcedPowerLimit TotalEnergyConsumption PerformanceState PowerState ComputeMode
+    PersistenceMode MigMode PcieThroughput EncoderUtilization DecoderUtilization ProcessUtilization
+    TemperatureThreshold CurrentClocksThrottleReasons BAR1MemoryInfo Brand Architecture FieldValues
+"""
+
+globals().update(
+    {
+        f"NVML_{prefix}_{name}": number
+        for prefix, names in _CONSTANTS.items()
+        for number, name in enumerate(names.split())
+    },
+    **{f"NVML_TOPOLOGY_{name}": 10 * number for number, name in enumerate(_LEVELS)},
+    **{f"NVML_ERROR_{name}": code for name, code in CODES.items()},
+    **{kind.__name__: kind for kind in CLASSES.values()},
+)
 
 
-class NVMLError(Exception):
-    value = NVML_SUCCESS
+def nvmlErrorString(code: int) -> str:
+    return TEXTS.get(code, TEXTS[NVMLError.value])
 
 
-class NVMLError_InvalidArgument(NVMLError):
-    value = NVML_ERROR_INVALID_ARGUMENT
+def _function(name: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        from musabridge.stand_ins.nvml import callers, queries
 
+        if not callers.is_cuda_only():
+            raise error("LIBRARY_NOT_FOUND", "there is no NVML, since the GPUs here are MUSA's.")
+        # No function has more than one argument besides its cards, which come first.
+        named = sorted(kwargs, key=lambda key: (not key.startswith(("handle", "device")), key))
+        return queries.ask(re.sub(r"_v\d$", "", name), *args, *map(kwargs.get, named))
 
-class NVMLError_NotSupported(NVMLError):
-    value = NVML_ERROR_NOT_SUPPORTED
-
-
-class NVMLError_NoPermission(NVMLError):
-    value = NVML_ERROR_NO_PERMISSION
-
-
-class NVMLError_LibraryNotFound(NVMLError):
-    value = NVML_ERROR_LIBRARY_NOT_FOUND
-
-
-class NVMLError_DriverNotLoaded(NVMLError):
-    value = 9
-
-
-def _cuda() -> Any:
-    """`torch.cuda`, if the code that called this module sees CUDA."""
-    import torch
-
-    from musabridge.redirect.views import caller_sees_cuda
-
-    if not caller_sees_cuda(2):
-        raise NVMLError_LibraryNotFound("There is no NVML: the GPUs here are MUSA's.")
-    return torch.cuda
-
-
-def _cards(visible: int) -> list[int]:
-    """The machine's number for each card that this process sees. NVML counts the hidden ones too."""
-    mask = os.environ.get("MUSA_VISIBLE_DEVICES", "").split(",")[:visible]
-    return [*map(int, mask)] if all(each.strip().isdigit() for each in mask) else [*range(visible)]
-
-
-def nvmlInit() -> None:
-    _cuda()
-
-
-def nvmlInitWithFlags(flags: int) -> None:
-    _cuda()
-
-
-def nvmlShutdown() -> None:
-    _cuda()
-
-
-def nvmlDeviceGetCount() -> int:
-    return max(_cards(_cuda().device_count()), default=-1) + 1
-
-
-def nvmlDeviceGetHandleByIndex(index: int) -> SimpleNamespace:
-    cards = _cards(_cuda().device_count())
-    if not 0 <= index <= max(cards, default=-1):
-        raise NVMLError_InvalidArgument(f"There is no card {index}.")
-    if index not in cards:
-        raise NVMLError_NoPermission(f"CUDA_VISIBLE_DEVICES hides card {index}; use `mthreads-gmi`.")
-    return SimpleNamespace(card=index, device=cards.index(index))
-
-
-def nvmlDeviceGetIndex(handle: SimpleNamespace) -> int:
-    return int(handle.card)
-
-
-def nvmlDeviceGetName(handle: SimpleNamespace) -> str:
-    return str(_cuda().get_device_name(handle.device))
-
-
-def nvmlDeviceGetCudaComputeCapability(handle: SimpleNamespace) -> tuple[int, int]:
-    major, minor = _cuda().get_device_capability(handle.device)
-    return major, minor
-
-
-def nvmlDeviceGetMemoryInfo(handle: SimpleNamespace, version: int | None = None) -> SimpleNamespace:
-    free, total = _cuda().mem_get_info(handle.device)
-    return SimpleNamespace(total=total, free=free, used=total - free)
+    call.__name__ = call.__qualname__ = name
+    return call
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        from musabridge.stand_ins.nvml.queries import QUERIES
+
+        own = (each for each in globals() if each.lower().startswith("nvml"))
+        return [*own, *QUERIES, *(f"nvmlDeviceGet{each}" for each in _UNSUPPORTED.split())]
     if not name.startswith("nvml"):
-        raise AttributeError(f"musabridge's stand-in for pynvml has no {name!r}.")
-
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NVMLError_NotSupported(f"{name} has no counterpart in torch.musa; use `mthreads-gmi`.")
-
-    return refuse
+        raise AttributeError(f"musabridge's stand-in for pynvml has no {name!r}; install nvidia-ml-py.")
+    return _function(name)

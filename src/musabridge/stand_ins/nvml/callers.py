@@ -1,0 +1,27 @@
+"""Who is told of the cards. Code that supports MUSA uses NVML and nvidia-smi to recognise NVIDIA's."""
+
+import re
+import sys
+from types import FrameType
+
+from musabridge.core import settings
+from musabridge.core.awareness import AWARE_PACKAGES
+
+# They act for their callers. So does a binding of NVML, whichever package holds the copy.
+_GO_BETWEEN = re.compile(r"(musabridge|ctypes|subprocess|asyncio|os|shutil|(.*\.)?py3?nvml\w*)(\..*)?")
+
+
+def _module(frame: FrameType) -> str:
+    name, spec = str(frame.f_globals.get("__name__")), frame.f_globals.get("__spec__")
+    return str(spec.name) if name == "__main__" and spec else name
+
+
+def is_cuda_only() -> bool:
+    frame, depth = sys._getframe(), 0
+    while frame.f_back and _GO_BETWEEN.fullmatch(_module(frame)):
+        frame, depth = frame.f_back, depth + 1
+    if views := sys.modules.get("musabridge.redirect.views"):
+        return bool(views.caller_sees_cuda(depth))
+    packages = (*AWARE_PACKAGES, *settings.names(settings.AWARE_PACKAGES))
+    is_aware = any(f"{_module(frame)}.".startswith(f"{package}.") for package in packages)
+    return not is_aware and settings.choice(settings.VIEW, "cuda", "musa") != "musa"
