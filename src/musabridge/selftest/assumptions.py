@@ -17,7 +17,7 @@ from musabridge.core.sdk import find_card
 from musabridge.redirect import forwarding
 from musabridge.redirect.forwarding import musa
 from musabridge.redirect.properties import CudaDeviceProperties
-from musabridge.selftest import habits, routes, twins_and_groups
+from musabridge.selftest import habits, observing, routes, sharing, twins_and_groups
 from musabridge.selftest.check import Check, NotApplicableError, expect, named, run_python
 from musabridge.selftest.comparison import difference
 
@@ -307,6 +307,8 @@ def checks() -> dict[str, Check]:
         repeatable,
         bad_index,
         *habits.CHECKS,
+        *sharing.CHECKS,
+        *observing.CHECKS,
         *routes.CHECKS,
         *twins_and_groups.CHECKS,
     )

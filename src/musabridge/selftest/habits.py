@@ -64,14 +64,4 @@ def importers() -> None:
     expect(found == "cuda musa", f"a module without that import and one with it see: {found}")
 
 
-def memory_history() -> None:
-    if "torch_musa" not in sys.modules:
-        raise NotApplicableError("musabridge's backend keeps none")
-    torch.cuda.memory._record_memory_history(max_entries=10)
-    x = torch.ones(1 << 10, device="musa")
-    torch.cuda.memory._record_memory_history(enabled=None)
-    size = sum(segment["allocated_size"] for segment in torch.cuda.memory._snapshot()["segments"])
-    expect(size >= x.nbytes, f"a snapshot has only {size} bytes")
-
-
-CHECKS = (early_device_mask, checkpointed_dropout, autocast_float64, importers, memory_history)
+CHECKS = (early_device_mask, checkpointed_dropout, autocast_float64, importers)
