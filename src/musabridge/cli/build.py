@@ -43,6 +43,7 @@ def _build_parts_for_first_use(provider: Provider) -> list["Part"]:
     from musabridge import compile_cache, emulator
     from musabridge.backend.mccl import Mccl
     from musabridge.emulator import libraries
+    from musabridge.redirect import tracer
     from musabridge.stand_ins import vendor
 
     parts, sdk = [], provider.sdk
@@ -51,6 +52,8 @@ def _build_parts_for_first_use(provider: Provider) -> list["Part"]:
         parts, sdk = [libraries.part(name, platform) for name in libraries.names()], emulator.sdk(platform)
     if group := sdk and Mccl(sdk).part:
         parts.append(group)
+    if sdk and tracer.PATCH not in settings.names(settings.DISABLE) and (traced := tracer.part()):
+        parts.append(traced)
     compile_cache.ensure_built(*parts)
     return parts
 

@@ -23,7 +23,7 @@ class Staging:
         self.has_vendors_groups = "mccl" in torch.distributed.Backend.backend_list
         self._mccl, self._has_told = mccl, False
         # Why tensors pass through the host, where the user would not expect it.
-        self._cause = "gloo takes no MUSA tensors" if self.has_vendors_groups else None
+        self._cause = None if mccl else "gloo takes no MUSA tensors"
         self._library: Any = None
         if not self.has_vendors_groups:
             torch.distributed.Backend.register_backend("mccl", self._create, True, ["musa"])
