@@ -8,11 +8,15 @@ import argparse
 import dataclasses
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from musabridge.activation.choice import check_installed_torch, choose_provider
 from musabridge.cli import emulation
 from musabridge.core import settings
 from musabridge.core.provider import AUTO, Provider
+
+if TYPE_CHECKING:
+    from musabridge.compile_cache import Part
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +33,29 @@ def execute(args: argparse.Namespace) -> int:
     os.environ[settings.TORCH_AUTOLOAD] = "0"  # An image is built where torch_musa would find no driver.
     parts = bring_up.native_parts(provider)
     compile_cache.ensure_built(*parts)
+    parts += _build_parts_for_first_use(provider)
     folders = [*map(compile_cache.location, parts), _fill_cuda_home(provider), *_build_kernels(provider)]
     print(f"Built for {provider}:", *folders, sep="\n  ")
     return 0
+
+
+def _build_parts_for_first_use(provider: Provider) -> list["Part"]:
+    from musabridge import compile_cache, emulator
+    from musabridge.backend.mccl import Mccl
+    from musabridge.emulator import libraries
+    from musabridge.redirect import tracer
+    from musabridge.stand_ins import vendor
+
+    parts, sdk = [], provider.sdk
+    if platform := "cpu" if vendor.request() else provider.emulator:
+        libraries.offer(platform)
+        parts, sdk = [libraries.part(name, platform) for name in libraries.names()], emulator.sdk(platform)
+    if group := sdk and Mccl(sdk).part:
+        parts.append(group)
+    if sdk and tracer.PATCH not in settings.names(settings.DISABLE) and (traced := tracer.part()):
+        parts.append(traced)
+    compile_cache.ensure_built(*parts)
+    return parts
 
 
 def _fill_cuda_home(provider: Provider) -> Path:
