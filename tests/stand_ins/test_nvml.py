@@ -23,7 +23,8 @@ def count():
     global library
     library = library or ctypes.CDLL("libnvidia-ml.so.1")
     number = ctypes.c_uint()
-    return library.nvmlInitWithFlags(0) or library.nvmlDeviceGetCount_v2(ctypes.byref(number)) or [number.value]
+    status = library.nvmlInitWithFlags(0) or library.nvmlDeviceGetCount_v2(ctypes.byref(number))
+    return status or [number.value]
 """
 
 
@@ -57,6 +58,9 @@ def test_pynvml_agrees_with_torch(pynvml):
             pynvml.nvmlDeviceGetHandleByPciBusId(pci.busId),
         )
         assert [*map(pynvml.nvmlDeviceGetIndex, same)] == [index, index]
+    assert pynvml.nvmlDeviceGetClock(id=0, type=pynvml.NVML_CLOCK_SM, handle=card) > 0
+    [processors] = pynvml.nvmlDeviceGetCpuAffinityWithinScope(card, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
+    assert processors == sum(1 << each for each in os.sched_getaffinity(0) if each < 64)
     assert pynvml.nvmlSystemGetCudaDriverVersion_v2() == 12040
 
 
@@ -158,7 +162,8 @@ def test_a_card_can_be_chosen_before_torch_is_imported():
         exec({BINDING!r}, copy := {{"__name__": "wandb.vendor.pynvml"}})
         pynvml.nvmlInit()
         card = pynvml.nvmlDeviceGetHandleByIndex(2)
-        print(copy["count"](), pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetCudaComputeCapability(card))
+        level = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+        print(copy["count"](), pynvml.nvmlDeviceGetName(card), level)
         print(eval("count()", {{"__name__": "vllm", "count": copy["count"]}}), "torch" in sys.modules)
     """
     done = run(code, "--card", "S4000", CUDA_VISIBLE_DEVICES=0, MUSABRIDGE_EMULATOR_DEVICES=3)
@@ -225,7 +230,7 @@ def test_what_the_emulated_cards_lack_is_read_from_mtml(pynvml, other_mtml, tmp_
         #include <string.h>
         int mtmlLibraryInit(long* out) { return *out = 1, 0; }
         int mtmlLibraryCountDevice(long library, unsigned* out) { return *out = 2, 0; }
-        int mtmlLibraryInitDeviceByIndex(long library, unsigned index, long* out) { return *out = index + 1, 0; }
+        int mtmlLibraryInitDeviceByIndex(long library, unsigned n, long* out) { return *out = n + 1, 0; }
         int mtmlDeviceInitMemory(long card, long* out) { return *out = card, 0; }
         int mtmlDeviceGetName(long card, char* out, unsigned size) { return strcpy(out, "MTT S80"), 0; }
         int mtmlDeviceGetSerialNumber(long card, unsigned size, char* out) { return strcpy(out, "MT01"), 0; }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 
 namespace musa::emulator {
 
@@ -15,8 +16,9 @@ using Work = std::function<void()>;
 // Each of the two runtimes defines these.
 
 // Runs `work` in stream order. If it throws, the device is poisoned, as by a failed kernel. Work that a
-// graph captures runs at each replay.
-musaError_t launch(musaStream_t stream, Work work);
+// graph captures runs at each replay. A trace names it after the function that the lambda is written in: its
+// own, or that of the type `named_after`.
+musaError_t launch(musaStream_t stream, Work work, const std::type_info* named_after = nullptr);
 // The address at which launched work reaches these bytes, or null unless all are on the current device.
 void* device_address(const void* pointer, size_t bytes);
 // NVIDIA only. What `make` gave when it was first asked in this capture, or null outside a capture. It lives

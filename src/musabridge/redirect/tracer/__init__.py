@@ -52,7 +52,8 @@ def _library() -> ctypes.CDLL | None:
         path = compile_cache.location(built) / "lib" / built.libraries[0].filename
         library = ctypes.CDLL(str(path), os.RTLD_GLOBAL)
     except (MusabridgeError, OSError) as error:
-        raise MusabridgeError(f"The profiler cannot trace kernels: {error}", _REMEDY) from None
+        cause, remedy = getattr(error, "cause", error), getattr(error, "remedy", "Check the SDK's MUPTI.")
+        raise MusabridgeError(f"The profiler cannot trace kernels: {cause}", f"{remedy} {_REMEDY}") from None
     library.musabridge_tracer_error.restype = ctypes.c_char_p
     library.musabridge_register_tracer()
     return library

@@ -3,6 +3,8 @@
 #include <kineto/libkineto.h>
 #include <kineto/output_base.h>
 
+#include <algorithm>
+
 #include "recording.h"
 
 namespace musabridge {

@@ -1,6 +1,7 @@
 """NVML's functions that have an answer here, in pynvml's form. Any other is not supported."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_uint, c_ulong, c_ulonglong
@@ -24,7 +25,9 @@ GRAPHICS_CLOCK, SM_CLOCK, MEMORY_CLOCK = range(3)
 P2P_NVLINK, P2P_OK, P2P_NOT_SUPPORTED = 2, 0, 5
 # By MTML's.
 _P2P_STATUS = {0: P2P_OK, 1: 1, 2: 2}
-_P2P_UNKNOWN, _NO_INSTANCE, _DRAM, _LINK_DOWN = 6, 2**32 - 1, 1, 0
+_P2P_UNKNOWN, _NO_INSTANCE, _CURRENT_CLOCK = 6, 2**32 - 1, 0
+# MTML's.
+_DRAM, _LINK_DOWN = 1, 0
 
 
 class Query(NamedTuple):
@@ -112,14 +115,21 @@ def _peer_status(card: Card, peer: Card, capability: int) -> int:
     )
 
 
-def _affinity(card: Card, count: int) -> list[int]:
-    mtml.call("DeviceGetCpuAffinityWithinNode", card.device, count, words := (c_ulong * count)())
+def _clock_by_id(card: Card, kind: int, which: int) -> Any:
+    if which != _CURRENT_CLOCK:
+        raise error("NOT_SUPPORTED", "of the clocks with an id, only the current one is known.")
+    return ask("nvmlDeviceGetClockInfo", card, kind)
+
+
+def _affinity(part: str, card: Card, count: int, scope: int = 0) -> list[int]:
+    """Always within the card's NUMA node, which lies within its socket."""
+    mtml.call(f"DeviceGet{part}AffinityWithinNode", card.device, count, words := (c_ulong * count)())
     return list(words)
 
 
 def _bind_to_processors(card: Card) -> None:
     bits = 8 * ctypes.sizeof(c_ulong)
-    words = _affinity(card, 1024 // bits)
+    words = _affinity("Cpu", card, 1024 // bits)
     os.sched_setaffinity(0, [each for each in range(1024) if words[each // bits] >> each % bits & 1])
 
 
@@ -167,6 +177,7 @@ QUERIES = {
     "nvmlDeviceGetMemoryBusWidth": _reading("MemoryGetBusWidth", "memory"),
     "nvmlDeviceGetUtilizationRates": _of_card(_utilization, Utilization),
     "nvmlDeviceGetClockInfo": _clock("GetClock"),
+    "nvmlDeviceGetClock": _of_card(_clock_by_id, c_uint, c_uint, c_uint),
     "nvmlDeviceGetMaxClockInfo": _clock("GetMaxClock"),
     "nvmlDeviceGetTemperature": _of_card(
         lambda card, sensor: mtml.number("GpuGetTemperature", card.gpu), c_uint, c_uint
@@ -191,7 +202,10 @@ QUERIES = {
     "nvmlDeviceGetTopologyCommonAncestor": _of_card(
         lambda card, peer: 10 * mtml.number("DeviceGetTopologyLevel", card.device, peer.device), c_uint, Card
     ),
-    "nvmlDeviceGetCpuAffinity": _of_card(_affinity, [c_ulong], c_uint),
+    # In C the scope follows the result, and is left unread.
+    "nvmlDeviceGetCpuAffinity": _of_card(functools.partial(_affinity, "Cpu"), [c_ulong], c_uint),
+    "nvmlDeviceGetCpuAffinityWithinScope": _of_card(functools.partial(_affinity, "Cpu"), [c_ulong], c_uint),
+    "nvmlDeviceGetMemoryAffinity": _of_card(functools.partial(_affinity, "Memory"), [c_ulong], c_uint),
     "nvmlDeviceSetCpuAffinity": _of_card(_bind_to_processors, None),
     "nvmlDeviceGetComputeRunningProcesses": _of_card(_processes, [Process]),
     # All count as computing.

@@ -14,6 +14,7 @@ nvmlMemory_v2 = 2 << 24 | 40
 # By their prefix, the constants that count from 0.
 _CONSTANTS = {
     "CLOCK": "GRAPHICS SM MEM VIDEO",
+    "CLOCK_ID": "CURRENT",
     "TEMPERATURE": "GPU",
     "TEMPERATURE_THRESHOLD": "SHUTDOWN SLOWDOWN",
     "FEATURE": "DISABLED ENABLED",
@@ -29,6 +30,8 @@ _CONSTANTS = {
 }
 NVML_VOLATILE_ECC, NVML_AGGREGATE_ECC, NVML_NVLINK_MAX_LINKS = 0, 1, 18
 _LEVELS = "INTERNAL SINGLE MULTIPLE HOSTBRIDGE NODE SYSTEM".split()
+# The order of pynvml's parameters. Any other is a function's last.
+_LEADING = "handle device device1 device2 errorType type cpuSetSize nodeSetSize".split()
 # For `from pynvml import *`: those that monitors try, and expect to be unsupported on some cards.
 _UNSUPPORTED = """
     PowerManagementLimit EnforcedPowerLimit TotalEnergyConsumption PerformanceState PowerState ComputeMode
@@ -58,8 +61,7 @@ def _function(name: str) -> Callable[..., Any]:
 
         if not callers.is_cuda_only():
             raise error("LIBRARY_NOT_FOUND", "there is no NVML, since the GPUs here are MUSA's.")
-        # No function has more than one argument besides its cards, which come first.
-        named = sorted(kwargs, key=lambda key: (not key.startswith(("handle", "device")), key))
+        named = sorted(kwargs, key=lambda key: [*_LEADING, key].index(key))
         return queries.ask(re.sub(r"_v\d$", "", name), *args, *map(kwargs.get, named))
 
     call.__name__ = call.__qualname__ = name

@@ -4,6 +4,7 @@
 #include <c10/core/Allocator.h>
 
 #include <deque>
+#include <map>
 #include <set>
 
 #include "runtime.h"

@@ -113,8 +113,9 @@ Position enqueue(Stream& stream, Work work) {
 
 }  // namespace
 
-musaError_t launch(musaStream_t handle, Work work) {
-  const Activity activity = {Activity::kLibraryKernel, work.target_type().name()};
+musaError_t launch(musaStream_t handle, Work work, const std::type_info* named_after) {
+  const Activity activity = {Activity::kLibraryKernel,
+                             (named_after ? *named_after : work.target_type()).name()};
   return launch(handle, std::move(work), activity);
 }
 

@@ -162,21 +162,25 @@ at::Scalar scalar_for(const Number& number, const at::Tensor& x) {
 }
 
 bool enqueue(musaStream_t stream, emulator::Work work) {
-  return musaSuccess == emulator::launch(stream, [=, work = std::move(work)] {
-           const PlainDispatch plain;
+  const std::type_info* named_after = &work.target_type();
+  return musaSuccess == emulator::launch(
+                            stream,
+                            [=, work = std::move(work)] {
+                              const PlainDispatch plain;
 #ifdef MUSA_EMULATOR_NVIDIA
-           const auto device = static_cast<at::DeviceIndex>(current_device());
-           std::optional<c10::cuda::CUDAStreamGuard> on_stream;
-           if (stream != c10::cuda::getCurrentCUDAStream(device).stream()) {
-             on_stream.emplace(stream ? c10::cuda::getStreamFromExternal(stream, device)
-                                      : c10::cuda::getDefaultCUDAStream(device));
-           }
-           const CapturedTemporaries temporaries(stream, device);
+                              const auto device = static_cast<at::DeviceIndex>(current_device());
+                              std::optional<c10::cuda::CUDAStreamGuard> on_stream;
+                              if (stream != c10::cuda::getCurrentCUDAStream(device).stream()) {
+                                on_stream.emplace(stream ? c10::cuda::getStreamFromExternal(stream, device)
+                                                         : c10::cuda::getDefaultCUDAStream(device));
+                              }
+                              const CapturedTemporaries temporaries(stream, device);
 #else
-    at::internal::lazy_init_num_threads();
+                              at::internal::lazy_init_num_threads();
 #endif
-           work();
-         });
+                              work();
+                            },
+                            named_after);
 }
 
 at::Generator cuda_generator(uint64_t seed, uint64_t offset, at::Device device) {

@@ -52,7 +52,7 @@ musaError_t read_properties(musaDeviceProp& properties, int device) {
 
 }  // namespace
 
-musaError_t launch(musaStream_t stream, Work work) {
+musaError_t launch(musaStream_t stream, Work work, const std::type_info*) {
   RETURN_IF_FAILED(enter());
   // An earlier call's error stays the program's to fetch. Left with CUDA, ATen would take it for its
   // kernel's.
