@@ -4,6 +4,7 @@ Each takes a device, and must give the same values on the CPU as on `musa`.
 """
 
 import torch
+from routing import cuda_only_cases
 from torch import nn
 
 aten = torch.ops.aten
@@ -188,4 +189,5 @@ CASES = (
     _loss_scaling,
     _fused_optimizers,
     _assertions_that_hold,
+    *cuda_only_cases.CASES,
 )

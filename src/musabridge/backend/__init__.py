@@ -79,8 +79,6 @@ def register_device(built: compile_cache.Part) -> Any:
     torch._register_device_module("musa", musa)
     # Tensor.is_musa, Tensor.musa, Module.musa and the like.
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    # By this name nn.Transformer's layers choose their fused inference kernels, which this device lacks.
-    torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     vars(torch.version)["musa"] = str(extension.SDK_VERSION)
     atexit.register(_settle_checks)
     shapes.register()

@@ -19,6 +19,7 @@ from musabridge.core.sdk import Sdk
 _MODULES = """
     attention bags cells complex_moves ctc distances elementwise float8 fourier grids indexing linear_algebra
     lists max_pooling optimizers products resampling sequences sweeps vision
+    int4 scaled_products
 """.split()
 
 

@@ -31,6 +31,9 @@ GAPS = (
     # ops/LinearAlgebra.cpp does the last.
     Gap("linalg_eig _linalg_eigvals linalg_eigvals _linalg_eigh _linalg_svd"),
     Gap("linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq"),
+    # ops/attention/mudnn/Attention.cpp ignores `seqused_k`, and dropout in the gradient. It refuses a window,
+    # even the endless one that `varlen_attn` passes.
+    Gap("_flash_attention_forward _flash_attention_backward"),
     # ops/Assert.cpp makes the host wait, which a graph cannot do.
     Gap("_assert_async"),
     # ops/{Conv,BatchNorm,LayerNorm,GroupNorm,SoftMax,Dropout,Baddbmm,Reduce}.cpp

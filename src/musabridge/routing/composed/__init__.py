@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 from musabridge.routing import Router
 from musabridge.routing.composed import (  # noqa: F401
     activations,
+    attention,
     binning,
     borrowed,
     elementwise,
@@ -23,10 +24,13 @@ from musabridge.routing.composed import (  # noqa: F401
     networks,
     ordering,
     patches,
+    quantization,
     random,
     reductions,
     sync_batch_norm,
+    synonyms,
     training,
+    transformer,
     upsampling,
 )
 from musabridge.routing.composed.forms import TARGETS, Targets
