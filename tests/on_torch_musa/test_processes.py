@@ -10,7 +10,7 @@ STAND_IN = "torch_musa"
 CARDS = "[torch.cuda.get_device_name(i).split()[-2] for i in range(torch.cuda.device_count())]"
 INSIDE = [f"tests/on_torch_musa/test_{name}.py" for name in ("habits", "operators", "graphs", "extensions")]
 # The redirect's own tests that torch_musa's patches reach most.
-SHARED = [f"tests/redirect/test_{name}.py" for name in ("amp", "devices", "encoder", "views")]
+SHARED = [f"tests/redirect/test_{name}.py" for name in "amp devices encoder views layouts arrays".split()]
 
 
 def run(code, release=STAND_IN, **options):

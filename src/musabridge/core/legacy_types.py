@@ -24,10 +24,15 @@ class LegacyType(type):
     is_cuda = is_musa = True
     is_sparse = is_sparse_csr = False
 
-    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
+    @staticmethod
+    def target(device: Any) -> torch.device:
         target = torch.device("musa" if device is None else device)
         if target.type != "musa":
             raise RuntimeError(f"legacy constructor expects a GPU, but device {target} was passed")
+        return target
+
+    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
+        target = cls.target(device)
         if args and (isinstance(args[0], torch.Tensor) or torch.is_storage(args[0])):
             return torch.empty(0, dtype=cls.dtype, device=args[0].device).new(*args, **kwargs)
         host: torch.Tensor = getattr(torch, cls.__name__)(*args, **kwargs)
@@ -41,7 +46,14 @@ class LegacyType(type):
         ) == ("musa", cls.dtype, cls.layout)
 
 
-def legacy_types(module: str) -> dict[str, LegacyType]:
-    return {
-        name: LegacyType(name, (), {"dtype": dtype, "__module__": module}) for name, dtype in DTYPES.items()
-    }
+class SparseLegacyType(LegacyType):
+    layout = torch.sparse_coo
+    is_sparse = True
+
+    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
+        beside = args[0].device if args and isinstance(args[0], torch.Tensor) else cls.target(device)
+        return torch.empty(0, dtype=cls.dtype, layout=cls.layout, device=beside).new(*args, **kwargs)
+
+
+def legacy_types(module: str, kind: type[LegacyType] = LegacyType) -> dict[str, LegacyType]:
+    return {name: kind(name, (), {"dtype": dtype, "__module__": module}) for name, dtype in DTYPES.items()}

@@ -6,13 +6,14 @@ from musabridge.patching import patches_in
 
 # In the order of application.
 _AREAS = """
-    views importers visible_devices devices tensors interchange
+    views importers visible_devices devices tensors interchange arrays fourier
+    layouts.nested layouts.quantized layouts.sparse
     serialization.pickles serialization.scripts serialization.graphs
     cuda.devices cuda.streams cuda.graphs cuda.memory cuda.random cuda.tools cuda.absent cuda.private
     amp data_parallel distributed backends library profiler
     compiler.script compiler.dynamo compiler.higher_order compiler.inductor compiler.generation
-    compiler.channels_last
-    attention fused_attention encoder c_libraries
+    compiler.channels_last compiler.fuser
+    attention fused_attention batching encoder c_libraries
 """.split()
 
 PATCHES = patches_in(*(importlib.import_module(f"{__name__}.{area}") for area in _AREAS))

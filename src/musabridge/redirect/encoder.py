@@ -1,7 +1,7 @@
 """`nn.TransformerEncoder` leaves zeros at padded positions when it infers, as it does on CUDA.
 
-There torch packs the batch into a nested tensor, and pads the result again. Neither musabridge's backend nor
-torch_musa 2.7.1 has fused layers for such a tensor, so the padding is masked instead.
+There torch packs the batch into a nested tensor, and pads the result again. Here every layer would have to
+pad it, a sequence at a time, so the padding is masked instead.
 """
 
 import types

@@ -21,6 +21,8 @@ def as_musa(argument: Any) -> Any:
         return "musa" + argument.removeprefix("cuda")
     if isinstance(argument, torch.device) and argument.type == "cuda":  # Made before activation, or by C++.
         return torch.device("musa", argument.index)
+    if isinstance(argument, torch.cuda.device):  # A provider knows only its own class of that name.
+        return argument.idx
     return argument
 
 

@@ -1,19 +1,22 @@
 """Tensors and storages: moving them, asking where they are, and the legacy tensor types."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from musabridge.core.legacy_types import DTYPES, legacy_types
+from musabridge.core.legacy_types import DTYPES, SparseLegacyType, legacy_types
 from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
-from musabridge.redirect.forwarding import as_musa
+from musabridge.redirect.forwarding import as_musa, translating
 from musabridge.redirect.views import caller_sees_cuda
 
 _BASE = torch._C.TensorBase
 _LEGACY_DTYPES = {
-    f"torch.{device}.{name}": dtype for device in ("cuda", "musa") for name, dtype in DTYPES.items()
+    f"torch.{module}.{name}": dtype
+    for module in ("cuda", "musa", "cuda.sparse", "musa.sparse")
+    for name, dtype in DTYPES.items()
 }
 
 
@@ -82,6 +85,10 @@ def _legacy_storages(journal: Journal) -> None:
 def _legacy_types(journal: Journal) -> None:
     for name, kind in legacy_types("torch.cuda").items():
         journal.replace(torch.cuda, name, kind)
+    for name, kind in legacy_types("torch.cuda.sparse", SparseLegacyType).items():
+        journal.add(torch.cuda.sparse, name, kind)
+    # `x.new(3, device="cuda")` compares the name with its own before it dispatches.
+    journal.on_undo(extension().intercept(_BASE.new, "names_cuda", functools.partial(translating, _BASE.new)))
     journal.replace(torch.Tensor, "type", extension().tensor_type_method(_BASE, _type))
 
     made_gpu_the_default = False

@@ -15,8 +15,12 @@ from musabridge.redirect.compiled import extension
 
 # These support MUSA, but recognise it only by finding torch_musa.
 AWARE_OF_TORCH_MUSA = ("accelerate", "transformers")
-# Parts of torch that know no other GPU: `torchrun --nproc-per-node gpu`.
-_CUDA_ONLY_MODULES = ("torch.distributed.run",)
+# Parts of torch that know no other GPU.
+_CUDA_ONLY_MODULES = (
+    "torch.distributed.run",  # For `--nproc-per-node gpu`.
+    "torch.nn.modules._functions",  # SyncBatchNorm would make the host wait during a capture.
+    "torch.utils.benchmark.utils.timer",  # In older releases it would not wait for the device.
+)
 # Dynamo evaluates `device.type` and the like in these, on behalf of the code that it traces.
 _TRACER_MODULES = {
     f"torch._dynamo.variables.{name}"

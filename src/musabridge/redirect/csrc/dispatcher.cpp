@@ -128,6 +128,11 @@ Undo redirect_factories() {
     for (DispatchKey key : {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA}) {
       kernels.add(c10::toString(name), key, redirecting_kernel(*op, key));
     }
+    for (const auto& [host_key, key] : {std::pair{DispatchKey::QuantizedCPU, DispatchKey::QuantizedCUDA},
+                                        {DispatchKey::NestedTensorCPU, DispatchKey::NestedTensorCUDA}}) {
+      if (op->hasKernelForDispatchKey(host_key))
+        kernels.add(c10::toString(name), key, redirecting_kernel(*op, key));
+    }
   }
   // These name a GPU only to say whose pinned memory is meant.
   for (const char* name : {"aten::is_pinned", "aten::_pin_memory"}) {

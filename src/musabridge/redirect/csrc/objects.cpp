@@ -177,4 +177,5 @@ PYBIND11_MODULE(_musabridge_redirect, module) {
   musabridge::redirect::bind_dispatcher(module);
   musabridge::redirect::bind_views(module);
   musabridge::redirect::bind_objects(module);
+  musabridge::redirect::bind_interception(module);
 }

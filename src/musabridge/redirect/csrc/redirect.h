@@ -28,5 +28,6 @@ bool caller_sees_cuda();
 void bind_dispatcher(py::module_& module);
 void bind_views(py::module_& module);
 void bind_objects(py::module_& module);
+void bind_interception(py::module_& module);
 
 }  // namespace musabridge::redirect

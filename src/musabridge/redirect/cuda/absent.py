@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from musabridge.core.legacy_types import DTYPES
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import musa, provide, translating
 
@@ -41,9 +40,6 @@ REASONS = {
     "MCCL is reached only through process groups; use torch.distributed or torch.cuda.comm": (
         "nccl.all_gather", "nccl.all_reduce", "nccl.broadcast", "nccl.init_rank", "nccl.reduce",
         "nccl.reduce_scatter", "nccl.unique_id",
-    ),
-    "the legacy sparse types are tied to CUDA; use torch.sparse_coo_tensor": tuple(
-        f"sparse.{name}" for name in DTYPES
     ),
     "TunableOp tunes cuBLAS and hipBLAS; leave the call out": tuple(
         f"tunable.{name}" for name in torch.cuda.tunable.__all__ if not name.endswith("is_enabled")
