@@ -17,9 +17,9 @@ from musabridge.core import settings
 from musabridge.core.sdk import Sdk
 
 _MODULES = """
-    attention bags cells complex_moves ctc distances elementwise float8 fourier grids indexing linear_algebra
-    lists max_pooling optimizers products resampling sequences sweeps vision
-    int4 scaled_products
+    attention bags cells complex_moves ctc distances elementwise float8 fourier grids indexing int4
+    layer_norm linear_algebra lists max_pooling optimizers products resampling scaled_products sequences
+    sweeps vision
 """.split()
 
 
