@@ -96,7 +96,9 @@ def assert_close(actual, expected, error):
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.float16, 2e-2)])
 @each_case
 def test_values(case, dtype, error):
-    assert_close(case("cuda", dtype), case("cpu"), error)
+    expected = case("cpu")
+    for _ in range(3):  # The third follows a plan, if there is one.
+        assert_close(case("cuda", dtype), expected, error)
 
 
 if EMULATOR == "nvidia":

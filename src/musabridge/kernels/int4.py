@@ -3,12 +3,11 @@
 from torch import Tensor
 
 from musabridge.kernels.families import Family
-from musabridge.kernels.launching import launch
+from musabridge.kernels.launching import LANES, address, launch
 from musabridge.kernels.registry import serves
 from musabridge.routing.composed.quantization import multiplies_int4
 
 INT4 = Family("int4")
-_LANES = 32
 # With more, it pays to unpack the weights once, and leave the product to the vendor's library.
 _MOST_INPUTS = 8
 
@@ -17,11 +16,11 @@ _MOST_INPUTS = 8
 def _product(x: Tensor, packed: Tensor, group: int, scales: Tensor) -> Tensor:
     x, packed, scales = x.contiguous(), packed.contiguous(), scales.contiguous()
     rows, columns = 8 * len(packed), x.size(1)
-    weights = packed.data_ptr(), scales.data_ptr(), rows, columns, packed.size(3), group
+    weights = address(packed), address(scales), rows, columns, packed.size(3), group
     if len(x) > _MOST_INPUTS:
         unpacked = x.new_empty(rows, columns)
-        launch(INT4, "unpack", x.dtype, packed.numel(), weights, unpacked.data_ptr())
+        launch(INT4, "unpack", x.dtype, packed.numel(), weights, address(unpacked))
         return x.mm(unpacked.T)
     out = x.new_empty(len(x), rows)
-    launch(INT4, "multiply", x.dtype, out.numel() * _LANES, weights, len(x), x.data_ptr(), out.data_ptr())
+    launch(INT4, "multiply", x.dtype, out.numel() * LANES, weights, len(x), address(x), address(out))
     return out

@@ -1,8 +1,5 @@
 // Products with weights of 4 bits, in CUDA's packed layout. routing/composed/quantization.py describes it.
-#include "launch.muh"
-
-// Lanes that share a sum. A shuffle of this width acts alike on warps of 32 and of 128.
-constexpr int kLanes = 32;
+#include "lanes.muh"
 
 template <class S>
 struct Weights {
@@ -60,7 +57,7 @@ struct Multiply : Items {
     for (int place = int(item % kLanes); place < weights.columns / 8; place += kLanes)
       weights.for_each_in(row, place,
                           [&](int column, S weight) { sum += widen(weight) * widen(own[column]); });
-    for (int far = kLanes / 2; far; far /= 2) sum += __shfl_xor_sync(~0u, sum, far, kLanes);
+    sum = sum_of_lanes(sum);
     if (item % kLanes == 0) narrow(out[input * weights.rows + row], sum);
   }
 };
