@@ -137,8 +137,10 @@ def test_torch_musa_alone_has_no_fallback_and_checks_no_index():
 
 def test_an_operator_with_no_route_is_named():
     x = values(1, 1, 3, 3, device="cuda")
-    with pytest.raises(NotImplementedError, match="cudnn_grid_sampler has no kernel for MUSA"):
-        aten.cudnn_grid_sampler(x, x)
+    with pytest.raises(
+        NotImplementedError, match=r"_triton_scaled_dot_attention has no kernel .*\n.*Remedy: call"
+    ):
+        aten._triton_scaled_dot_attention(x, x, x)
 
 
 def test_a_draw_on_the_host_follows_the_devices_generator():
@@ -243,4 +245,5 @@ def test_the_listed_routes():
     assert listed["clamp"] == ["torch_musa", "composed", "fallback"]
     assert listed["_fused_adamw_"] == ["kernel", "composed", "fallback"]
     assert listed["histogram.bin_ct"] == listed["_linalg_svd"] == ["fallback"]
-    assert listed["cudnn_grid_sampler"] == ["missing"]
+    assert listed["_triton_scaled_dot_attention"] == ["missing"]
+    assert listed["_flash_attention_forward"] == ["composed"]

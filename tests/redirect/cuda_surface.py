@@ -98,6 +98,7 @@ CHECKS = {
 for _name in cuda.__all__:
     if _name.endswith("Tensor"):
         CHECKS[_name] = "v([1]).is_cuda and isinstance(x.type(v), v) and not isinstance(x.cpu(), v)"
+        CHECKS[f"sparse.{_name}"] = "v(2).is_cuda and isinstance(v(2), v) and not isinstance(x, v)"
     elif _name.endswith("Storage"):
         CHECKS[_name] = "v(2).is_cuda and isinstance(x.to(v.dtype).storage(), v)"
 # What is called to see a refusal, where that is not the name itself.

@@ -103,6 +103,17 @@ def test_autocast_for_a_plain_operator(lib):
         assert getattr(torch.ops, lib.ns).f(torch.ones(1).cuda()).dtype == torch.bfloat16
 
 
+def test_a_kernel_for_cudas_autocast_can_call_its_own_operator(lib):
+    def in_half(x):
+        with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(torch.DispatchKey.AutocastCUDA)):
+            return getattr(torch.ops, lib.ns).f(x.half())
+
+    lib.impl("f", plus(1), "CUDA")
+    lib.impl("f", in_half, "AutocastCUDA")
+    with torch.autocast("cuda"):
+        assert getattr(torch.ops, lib.ns).f(torch.ones(1).cuda()).dtype == torch.float16
+
+
 def test_a_custom_factory(lib):
     @torch.library.custom_op(f"{lib.ns}::g", mutates_args=(), device_types="cuda")
     def g(device: torch.device) -> torch.Tensor:

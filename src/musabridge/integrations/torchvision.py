@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from musabridge.patching import Journal, patch
-from musabridge.patching.overrides import expect_override
+from musabridge.patching.overrides import below_autocast, expect_override
 
 _AUTOCAST = "AutocastPrivateUse1"
 _IN_FLOAT32 = "deform_conv2d nms ps_roi_align ps_roi_pool roi_align roi_pool".split()
@@ -22,8 +22,7 @@ def _widened(x: Tensor) -> Tensor:
 
 def _in_float32(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Floating results get the first operand's type again."""
-    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(getattr(torch.DispatchKey, _AUTOCAST))):
-        results = op(*tree_map_only(Tensor, _widened, args), **kwargs)
+    results = below_autocast(op, *tree_map_only(Tensor, _widened, args), **kwargs)
     return tree_map_only(Tensor, lambda y: y.to(args[0].dtype) if y.is_floating_point() else y, results)
 
 
@@ -38,7 +37,7 @@ def _autocast(journal: Journal) -> None:
     library = _library(journal, "torchvision")
     for name in filter(functools.partial(hasattr, torch.ops.torchvision), _IN_FLOAT32):
         op = getattr(torch.ops.torchvision, name).default
-        # Moore Threads' fork may have its own.
+        # Newer releases register theirs from Python, and Moore Threads' fork may have its own.
         if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _AUTOCAST):
             library.impl(op, functools.partial(_in_float32, op), _AUTOCAST)
 

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 
 def expect_override() -> None:
@@ -13,3 +15,10 @@ def allow_override(namespace: str, overload: str, key: str) -> None:
     """Let the next `Library.impl` displace this kernel, even Python's. torch 2.7 has no option for that."""
     expect_override()
     sys.modules["torch.library"]._impls.discard(f"{namespace}/{overload}/{key}")
+
+
+def below_autocast(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A kernel written for CUDA's autocast switches off only that, and would call itself for ever."""
+    torch = sys.modules["torch"]
+    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)):
+        return kernel(*args, **kwargs)

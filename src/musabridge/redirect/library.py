@@ -3,6 +3,7 @@
 Where a package has kernels for both, its MUSA kernel wins, whichever it registers first.
 """
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
-from musabridge.patching.overrides import allow_override
+from musabridge.patching.overrides import allow_override, below_autocast
 from musabridge.redirect.forwarding import as_musa, translating
 from musabridge.redirect.views import caller_is_torch
 
@@ -62,6 +63,8 @@ def _library(journal: Journal) -> None:
             if is_taken and entry not in borrowed:
                 return None
             borrowed.add(entry)
+            if key == _AUTOCAST and fn is not torch.library.fallthrough_kernel:
+                fn = functools.partial(below_autocast, fn)
         elif entry in borrowed:
             borrowed.remove(entry)
             allow_override(self.ns, overload, key)
@@ -126,12 +129,10 @@ def _register_autocast(
     if as_musa(device_type) != "musa":
         return original(op, device_type, cast_inputs, **({} if lib is None else {"lib": lib}))
     overload = torch._library.utils.lookup_op(op) if isinstance(op, str) else getattr(op, "_opoverload", op)
-    autocast = torch.DispatchKeySet(getattr(torch.DispatchKey, _AUTOCAST))
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = torch.amp.autocast_mode._cast((args, kwargs), "musa", cast_inputs)
-        with torch._C._ExcludeDispatchKeyGuard(autocast):
-            return overload(*args, **kwargs)
+        return below_autocast(overload, *args, **kwargs)
 
     if lib is None and (lib := getattr(op, "_lib", None)) is None:
         torch.library._keep_alive.append(lib := torch.library.Library(overload.namespace, "FRAGMENT"))

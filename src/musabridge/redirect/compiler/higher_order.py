@@ -8,13 +8,9 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
+from musabridge.patching.overrides import below_autocast
 
 _KEYS: Any = torch.DispatchKey
-
-
-def _below_autocast(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(_KEYS.AutocastPrivateUse1)):
-        return kernel(*args, **kwargs)
 
 
 @patch("higher_order.autocast", after="torch._higher_order_ops")
@@ -28,7 +24,7 @@ def _autocast(journal: Journal) -> None:
             continue
         if kernel := op.py_kernels.get(_KEYS.AutocastCUDA):
             journal.set_item(
-                op.py_kernels, _KEYS.AutocastPrivateUse1, functools.partial(_below_autocast, kernel)
+                op.py_kernels, _KEYS.AutocastPrivateUse1, functools.partial(below_autocast, kernel)
             )
         else:
             journal.replace(
