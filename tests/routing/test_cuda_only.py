@@ -9,7 +9,7 @@ from routing.cuda_only_cases import attended, drawn, starts, with_gradients
 from support import EMULATOR, ROOT, needs_torch
 from torch.utils._pytree import tree_leaves
 
-from musabridge.routing.composed.refusals import REFUSED, REMEDIES
+from musabridge.routing.refusals import REFUSED, REMEDIES
 
 aten = torch.ops.aten
 each_case = pytest.mark.parametrize("case", cuda_only_cases.CASES, ids=lambda case: case.__name__)

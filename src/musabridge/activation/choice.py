@@ -17,7 +17,7 @@ from musabridge.patching import Journal, imports
 from musabridge.stand_ins import vendor
 
 REQUESTS = (*EMULATORS, f"{vendor.NAME}[=RELEASE]")
-_OLDEST_TORCH = "2.7"
+OLDEST_TORCH = "2.7"
 
 
 def has_torch_musa() -> bool:
@@ -74,9 +74,9 @@ def choose_provider(emulate: str | None, default: str | None = None) -> Provider
 
 
 def check_torch_version(version: str) -> None:
-    if Version(version).release[:2] < Version(_OLDEST_TORCH).release:
+    if Version(version).release[:2] < Version(OLDEST_TORCH).release:
         raise MusabridgeError(
-            f"torch {version} is too old: musabridge needs {_OLDEST_TORCH} or newer.",
+            f"torch {version} is too old: musabridge needs {OLDEST_TORCH} or newer.",
             "Upgrade torch (with torch_musa, upgrade the two together).",
         )
 
@@ -86,7 +86,7 @@ def check_installed_torch() -> str:
     try:
         version = importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
-        raise MusabridgeError("torch is not installed.", f"Install torch {_OLDEST_TORCH} or newer.") from None
+        raise MusabridgeError("torch is not installed.", f"Install torch {OLDEST_TORCH} or newer.") from None
     check_torch_version(version)
     return version
 

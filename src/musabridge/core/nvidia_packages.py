@@ -28,6 +28,8 @@ class NvidiaPackage:
     has_stand_in: bool = False
     # The alternative has the same modules, so a program's imports stay as they are.
     has_port: bool = False
+    # Nothing imports it, so it only takes up room.
+    is_idle: bool = False
 
 
 def _package(name: str, distributions: str, modules: str, remedy: str, **kinds: bool) -> NvidiaPackage:
@@ -94,10 +96,11 @@ PACKAGES = (
     _package("cuDNN's frontend", "nvidia-cudnn-frontend", "cudnn", "Use torch.nn.functional."),
     _package("the CUDA toolkit",
              " ".join(f"nvidia-{name}" for name in _TOOLKIT.split())
-             + " cuda-toolkit cudatoolkit cudatoolkit-dev pytorch-cuda",
-             "", "Leave it out: the MUSA SDK takes its place."),
+             + " cuda-toolkit cudatoolkit cudatoolkit-dev cudnn nccl pytorch-cuda",
+             "", "Leave it out: the MUSA SDK takes its place.", is_idle=True),
 )  # fmt: skip
 _BY_MODULE = {module: package for package in PACKAGES for module in package.modules}
+_TOP_LEVEL = {module.partition(".")[0] for module in _BY_MODULE}
 
 # As in torch 2.9.1+cu128 and torch-scatter 2.1.2+pt21cu121.
 _CUDA_BUILD = re.compile(r"\+\S*?cu(da)?\d{2}")
@@ -119,9 +122,18 @@ def for_module(name: str) -> NvidiaPackage | None:
     return _BY_MODULE.get(name)
 
 
+def is_top_level(name: str) -> bool:
+    """Whether a listed module has this name, or lies in a package that has it."""
+    return name in _TOP_LEVEL
+
+
 def is_cuda_build(version: str) -> bool:
     """Whether a version, or a wheel's name, has CUDA's label."""
     return _CUDA_BUILD.search(version) is not None
+
+
+def is_nvidias_library(name: str) -> bool:
+    return _LIBRARY.match(name) is not None
 
 
 def binary_evidence(path: Path) -> str | None:
@@ -142,7 +154,7 @@ def binary_evidence(path: Path) -> str | None:
             # What is built on the NVIDIA emulator holds NVIDIA's code too.
             if any(name.startswith("libmusa") for name in needed):
                 return None
-            if library := next(filter(_LIBRARY.match, needed), None):
+            if library := next(filter(is_nvidias_library, needed), None):
                 return f"needs {library}"
             return "holds code for NVIDIA's cards" if binary.has_section(_DEVICE_CODE) else None
         except ELFError as error:
@@ -164,5 +176,10 @@ def distribution_evidence(distribution: Distribution) -> str | None:
 
 
 def _libraries(distribution: Distribution) -> Iterator[Path]:
-    paths = (Path(str(file.locate())) for file in distribution.files or () if is_library(file.name))
-    return filter(Path.is_file, paths)
+    root = Path(str(distribution.locate_file("")))
+    if distribution.read_text("RECORD"):
+        paths = [root / file for file in distribution.files or ()]
+    else:  # `setup.py install` records only the names that can be imported.
+        names = filter(str.isidentifier, (distribution.read_text("top_level.txt") or "").split())
+        paths = [path for name in names for path in (*root.glob(f"{name}.*"), *root.glob(f"{name}/**/*"))]
+    return (path for path in paths if is_library(path.name) and path.is_file())

@@ -96,6 +96,15 @@ TABLE = {
 TWINS = {twin.name: twin for twins in TABLE.values() for twin in twins}
 BY_SOURCE = {source: twin for twin in TWINS.values() for source in twin.sources}
 
+# A library that `ctypes` may open, its twin, and how the names of their symbols begin.
+LIBRARIES = (
+    ("cudart", "musart", "cuda", "musa"),
+    ("nccl", "mccl", "nccl", "mccl"),
+    ("cublas", "mublas", "cublas", "mublas"),
+    ("cublasLt", "mublasLt", "cublas", "mublas"),
+    ("curand", "murand", "curand", "murand"),
+)
+
 _CUDA_PREFIXES = (
     "CUDA_", "CUBLAS", "CUDNN_", "CUFFT_", "NCCL_", "NVIDIA_TF32_", "PYTORCH_CUDA_", "PYTORCH_NVML_",
     "TORCH_BLAS_PREFER_CUBLAS", "TORCH_CUDA_", "TORCH_CUDNN_", "TORCH_NCCL_",

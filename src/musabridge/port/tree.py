@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,9 +31,14 @@ def _has_source_suffix(path: Path) -> bool:
 
 
 class Tree:
-    """A file or a folder of sources. Links inside a folder are never followed."""
+    """A file or a folder of sources. Links inside a folder are never followed.
 
-    def __init__(self, path: Path, options: Options) -> None:
+    `why_left_out` gives the reason for which an inner folder is not to be entered, if there is one.
+    """
+
+    def __init__(
+        self, path: Path, options: Options, why_left_out: Callable[[Path], str | None] = lambda _: None
+    ) -> None:
         with blaming(path, "read", "Give a source file or folder that you can read."):
             mode = path.stat().st_mode
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
@@ -44,6 +49,8 @@ class Tree:
         self.options = replace(options, is_project_header=self._is_project_header)
         self.unreadable_folders: dict[Path, MusabridgeError] = {}
         self._excluded: list[Path] = []
+        self._why_left_out = why_left_out
+        self._left_out: list[Skipped] = []
         # The mode of each entry, the path itself first. A folder comes before what it holds.
         self.entries = {path: mode} | dict(self._walk() if self.is_folder else ())
         self._by_name: dict[str, list[str]] = {}
@@ -67,7 +74,11 @@ class Tree:
                     del modes[entry]
                     self._excluded.append(entry)
             yield from modes.items()
-            folders += [entry for entry, mode in reversed(modes.items()) if stat.S_ISDIR(mode)]
+            for entry in [entry for entry, mode in reversed(modes.items()) if stat.S_ISDIR(mode)]:
+                if why := self._why_left_out(entry):
+                    self._left_out.append(Skipped(str(entry), why))
+                else:
+                    folders.append(entry)
 
     def _is_project_header(self, including: str, include: Include) -> bool:
         """The include path is unknown, so any folder may be on it; for `<name>`, the root or an `include`."""
@@ -100,7 +111,7 @@ class Tree:
             for folder, _, names in os.walk(excluded):
                 sources = filter(_has_source_suffix, (Path(folder, name) for name in names))
                 found += [Skipped(str(source), f"it is in a {excluded.name} folder") for source in sources]
-        return sorted(found)
+        return sorted(found + self._left_out)
 
     def _why_skipped(self, entry: Path) -> str | None:
         mode = self.entries[entry]

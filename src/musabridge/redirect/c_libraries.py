@@ -7,21 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from musabridge.core.architectures import cuda_version
+from musabridge.core.twins import LIBRARIES
 from musabridge.patching import Journal, patch
 from musabridge.redirect.loaded import library_name, locate
 from musabridge.redirect.properties import ATTRIBUTES, CudaDeviceProperties
 from musabridge.redirect.views import caller_is_torch, calling_module, module_sees_cuda
 
-# A library, its twin, and how the names of their symbols begin.
-_TWINS = (
-    ("cudart", "musart", "cuda", "musa"),
-    ("nccl", "mccl", "nccl", "mccl"),
-    ("cublas", "mublas", "cublas", "mublas"),
-    ("cublasLt", "mublasLt", "cublas", "mublas"),
-    ("curand", "murand", "curand", "murand"),
-)
-_TWIN_OF = {library: twin for library, twin, *_ in _TWINS}
-_PREFIXES = {twin: prefixes for _, twin, *prefixes in _TWINS}
+_TWIN_OF = {library: twin for library, twin, *_ in LIBRARIES}
+_PREFIXES = {twin: prefixes for _, twin, *prefixes in LIBRARIES}
 # These fill a structure that the caller has laid out as CUDA's.
 _OTHER_LAYOUT = ("cudaGetDeviceProperties", "cudaFuncGetAttributes")
 # The NCCL that goes with the declared CUDA toolkit.

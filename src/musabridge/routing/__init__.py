@@ -54,6 +54,6 @@ def give_python_routes(router: Router, *more: str) -> None:
         return int(kinds if kinds and composed.load(router, name, kernel) else 0)
 
     def remedy(name: str) -> str:
-        return str(importlib.import_module(f"{__name__}.composed.refusals").remedy(name))
+        return str(importlib.import_module(f"{__name__}.refusals").remedy(name))
 
     router.compiled.use_python_routes(router.key, load, remedy)

@@ -2,14 +2,7 @@
 
 from typing import Any
 
-_REASONS = {
-    "it does not profile graphs; leave the call out": ("update_musa_graph_with_profile",),
-    "its allocator has no such setting; use MemPool and use_mem_pool": (
-        "MemPoolContext", "use_unified_cpu_allocator", "_set_allocator_settings",
-    ),
-    "it uses no muBLAS; create your own handle": ("current_blas_handle", "current_blaslt_handle"),
-    "it builds CUDA sources; use torch.utils.cpp_extension": ("BuildExtension", "MUSAExtension"),
-}  # fmt: skip
+from musabridge.core.refused_names import OF_OUR_BACKEND
 
 
 def _absent(name: str, reason: str) -> type:
@@ -23,4 +16,4 @@ def _absent(name: str, reason: str) -> type:
     return type(name, (), {"__new__": refuse, "__module__": "torch.musa"})
 
 
-ABSENT = {name: _absent(name, reason) for reason, names in _REASONS.items() for name in names}
+ABSENT = {name: _absent(name, reason) for reason, names in OF_OUR_BACKEND.items() for name in names}

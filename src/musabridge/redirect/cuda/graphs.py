@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from musabridge.core.refused_names import GRAPH_OPTIONS
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import forward, musa, provide
 
@@ -17,8 +18,6 @@ _POOL_FUNCTIONS = {
     "releasePool": "releasePool",
 }
 _ALLOCATOR_STATE = "_cuda_CUDAAllocator_AllocatorState"
-# Options of torch's `graph` that need NVIDIA's tools.
-_NVIDIA_OPTIONS = ("enable_annotations", "check_input_liveness")
 
 
 def _provider_call(owner: Any, name: str, *args: Any) -> Any:
@@ -41,7 +40,7 @@ def _graphs(journal: Journal) -> None:
             cuda_graph = kwargs.pop("musa_graph", cuda_graph)  # torchada takes either name.
             if cuda_graph is None:
                 raise TypeError("graph() lacks its argument 'cuda_graph'.")
-            if wanted := [option for option in _NVIDIA_OPTIONS if kwargs.pop(option, False)]:
+            if wanted := [option for option in GRAPH_OPTIONS if kwargs.pop(option, False)]:
                 raise NotImplementedError(f"{wanted[0]} has no counterpart on MUSA; leave it out.")
             super().__init__(cuda_graph, *args, **kwargs)
             self.cuda_graph = cuda_graph

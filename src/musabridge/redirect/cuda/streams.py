@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
+from musabridge.core.refused_names import EXTERNAL_EVENTS
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import as_musa, forward, musa, provide
 
 
 def _new_event(original: Callable[..., Any], *args: Any, external: bool = False, **kwargs: Any) -> Any:
     if external:
-        raise NotImplementedError("MUSA has no external events; record the event outside the graph instead.")
+        raise NotImplementedError(f"{EXTERNAL_EVENTS}.")
     return original(*args, **kwargs)
 
 

@@ -33,6 +33,15 @@ REMEDIES = {
     "call torch.linalg.solve on the dense matrix": "_spsolve",
 }  # fmt: skip
 REFUSED = {name: text for text, names in REMEDIES.items() for name in names.split()}
+# torch_musa lists kernels of its own for these, from this release on. Its calls never reach the router.
+GAINED_BY_TORCH_MUSA = dict.fromkeys(
+    """
+    _cslt_compress _cslt_sparse_mm _cslt_sparse_mm_search _mixed_dtypes_linear _scaled_grouped_mm
+    _sparse_semi_structured_addmm _sparse_semi_structured_apply _sparse_semi_structured_apply_dense
+    _sparse_semi_structured_linear _sparse_semi_structured_mm _sparse_semi_structured_tile
+    """.split(),
+    "2.9.1",
+)
 
 
 def remedy(overload: str) -> str:
