@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from musabridge.check.reading import Guard
 from musabridge.check.target import Target
+from musabridge.core.architectures import cuda_version
 
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
-    ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
     ast.In: lambda item, items: item in items, ast.NotIn: lambda item, items: item not in items,
 }  # fmt: skip
 _ASKS_FOR_A_PACKAGE = re.compile(r"avail|find_spec|installed|(?<![a-z])ha(s|ve)_", re.IGNORECASE)
@@ -41,6 +42,7 @@ def facts(target: Target) -> dict[str, Known]:
     }  # fmt: skip
     return {
         **{name: Known(value, Guard.CUDA, asks_the_card=True) for name, value in card.items()},
+        "torch.version.cuda": Known("{}.{}".format(*cuda_version()), Guard.CUDA),
         **dict.fromkeys(cuda, Known(True, Guard.CUDA)),
         **{name: Known(value) for name, value in machine.items()},
     }
@@ -61,7 +63,12 @@ def evaluate(node: ast.expr, fact: Callable[[ast.expr], Known | None]) -> Known 
         if is_main_check(node):
             return Known(True)
         right = evaluate(node.comparators[0], fact)
+        if right and right.value == "cuda" and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            # The question is whether the project runs on the GPU, so that is its device.
+            return Known(isinstance(node.ops[0], ast.Eq), Guard.CUDA)
         return right and _combined([evaluate(node.left, fact), right], _COMPARISONS[type(node.ops[0])])
+    if isinstance(node, ast.Attribute) and node.attr == "is_cuda":
+        return Known(True, Guard.CUDA)
     return fact(node)
 
 

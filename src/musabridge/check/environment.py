@@ -15,7 +15,8 @@ from musabridge.core import nvidia_packages
 from musabridge.core.errors import MusabridgeError
 from musabridge.port.findings import Finding, Severity
 
-VARIABLES = "environment"
+# In place of a file's path.
+_VARIABLES = "environment"
 _KIND = "nvidia-installed"
 _WORK_WITHOUT_THEIR_KERNELS = ("bitsandbytes", "triton")
 _providers = functools.cache(importlib.metadata.packages_distributions)
@@ -24,7 +25,8 @@ _providers = functools.cache(importlib.metadata.packages_distributions)
 @functools.cache
 def has_port(module: str) -> bool:
     """Whether this module is installed, from no build for NVIDIA's cards."""
-    if importlib.util.find_spec(module) is None:
+    # A mere folder of that name has no origin.
+    if not ((spec := importlib.util.find_spec(module)) and spec.origin):
         return False
     names = _providers().get(module, ())
     return not any(
@@ -62,7 +64,7 @@ def findings(imported: Collection[str] | None, target: Target) -> Iterator[Findi
             yield Finding(place, 1, severity, _KIND, message, remedy)
     for variable, value in sorted(os.environ.items()):
         for problem in rules.for_variable(variable, value):
-            yield Finding(VARIABLES, 1, "warning", problem.kind, problem.message, problem.remedy)
+            yield Finding(_VARIABLES, 1, "warning", problem.kind, problem.message, problem.remedy)
 
 
 def _judged(

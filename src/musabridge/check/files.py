@@ -36,7 +36,7 @@ _ASIDE = re.compile(
     r"(.*[_-])?(tests?|testing|examples?|benchmarks?)|benches|ci|demos?|docs?|docker|samples|tutorials?|\..*",
     re.IGNORECASE,
 )
-_TEST = re.compile(r"(test_.*|.*_test|conftest)\.py")
+_TEST = re.compile(r"((test|bench|benchmark)_.*|.*_test|conftest)\.py")
 # Words in the names of requirement files.
 _FOR_EVERYONE = re.compile(
     r"requirements?|environment|env|conda|base|common|core|main|prod|runtime|gpu|cuda\d*|cu\d+|linux"

@@ -1,7 +1,7 @@
 """Which of the project's own files an import means.
 
-A *node* names a file or something in it. `/` stands for the checked folder, so `/src/net/layers.Block.step` is the
-method `step` of a class in `src/net/layers.py`. A package's node is that of its `__init__.py`.
+A *node* names a file or something in it. `/` stands for the checked folder, so `/src/net/layers.Block.step` is
+the method `step` of a class in `src/net/layers.py`. A package's node is that of its `__init__.py`.
 """
 
 import re
@@ -9,23 +9,27 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 ROOT = "/"
+_SEPARATOR = re.compile(r"(?<=.)[/.]")
 
 
 def node_of(file: PurePath) -> str:
-    return _node(file.parent) if file.name == "__init__.py" else _node(file).removesuffix(".py")
+    if file.name == "__init__.py":
+        return _node(file.parent)
+    return _node(file.with_suffix("") if file.suffix == ".py" else file)
 
 
 def _node(path: PurePath) -> str:
-    return ROOT + "/".join(path.parts)
+    """In a node, a dot begins a scope."""
+    return ROOT + "/".join(path.parts).replace(".", "\0")
 
 
 def _inside(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}"
 
 
-def lineage(node: str) -> list[str]:
-    """The node, after all that hold it: importing a module runs its packages too."""
-    return [ROOT, *(node[: found.start()] for found in re.finditer(r"(?<=.)[/.]", node)), node]
+def lineage(node: str) -> set[str]:
+    """The node and all that hold it: importing a module runs its packages too."""
+    return {ROOT, node, *(node[: found.start()] for found in _SEPARATOR.finditer(node))}
 
 
 class Modules:
@@ -46,21 +50,20 @@ class Modules:
     def name_of(self, node: str) -> str:
         return node.rpartition("/")[2] or self._root_name
 
-    def find(self, name: str, file: PurePath) -> str | None:
-        """The node for the first word of an absolute import in `file`, if the project has one.
+    def search_path(self, file: PurePath) -> list[str]:
+        """The folders in which a file's absolute imports may be meant to look."""
+        around = [each for each in map(_node, file.parents) if each not in self._packages]
+        return [*around, "/src", "/lib", "/python"]
+
+    def find(self, name: str, search_path: list[str], importer: str) -> str | None:
+        """The node for the first word of an absolute import, if the project has one.
 
         It may be a folder without `__init__.py`, which hides no installed package: see `is_module`.
         """
-        around = [each for each in map(_node, file.parents) if each not in self._packages]
-        nodes = [_inside(each, name) for each in (*around, "/src", "/lib", "/python")]
-        nodes += [ROOT] if name == self._root_name else []
-        modules = (each for each in nodes if each in self._modules and each != _node(file.with_suffix("")))
+        nodes = [_inside(each, name) for each in search_path] + ([ROOT] if name == self._root_name else [])
+        # A file that imports its own name means another module. A package may well import itself.
+        modules = (each for each in nodes if each in self._packages or (each in self._modules and each != importer))
         return next(modules, None) or next((each for each in nodes if each in self._folders), None)
-
-    def beside(self, name: str, file: PurePath) -> str | None:
-        """A script inside a package imports its neighbours by their bare names."""
-        node = _inside(_node(file.parent), name)
-        return node if node in self._modules else None
 
     def is_module(self, node: str) -> bool:
         return node in self._modules

@@ -4,9 +4,10 @@ A meaning is a dotted path, as in `torch.cuda.get_device_capability()[0]`, or a 
 """
 
 import ast
+import builtins
 from pathlib import PurePath
 
-from musabridge.check.modules import ROOT, Modules
+from musabridge.check.modules import ROOT, Modules, node_of
 from musabridge.core import nvidia_packages
 
 Bindings = dict[str, str]
@@ -14,14 +15,17 @@ Bindings = dict[str, str]
 
 class Names:
     def __init__(self, file: PurePath, modules: Modules) -> None:
-        self._file, self._modules = file, modules
-        self.bindings: Bindings = {}
+        self._file, self._node, self._modules = file, node_of(file), modules
+        self._search_path = modules.search_path(file)
+        # It may come from another file's `import *`.
+        self.bindings: Bindings = {"torch": "torch"}
         # A module of torch's from which everything was imported.
         self._starred = ""
 
     def meaning(self, node: ast.expr) -> str | None:
         if type(node) is ast.Name:
-            return self.bindings.get(node.id) or (f"{self._starred}.{node.id}" if self._starred else None)
+            is_starred = self._starred and node.id not in self.bindings and not hasattr(builtins, node.id)
+            return f"{self._starred}.{node.id}" if is_starred else self.bindings.get(node.id)
         if type(node) is ast.Attribute:
             return (owner := self.meaning(node.value)) and self.member(owner, node.attr)
         match node:
@@ -55,13 +59,14 @@ class Names:
         return found
 
     def _absolute(self, name: str) -> str:
-        node = self._modules.find(name, self._file)
+        node = self._modules.find(name, self._search_path, self._node)
         if node and self._modules.is_module(node):
             return node
         # These may be an installed package's name just as well, which then wins.
         if name == "torch" or nvidia_packages.is_top_level(name):
             return name
-        return node or self._modules.beside(name, self._file) or name
+        # A script inside a package imports its neighbours by their bare names.
+        return node or self._modules.find(name, [self._modules.relative(self._file, 1) or ROOT], self._node) or name
 
     def import_all(self, module: str) -> None:
         if module.partition(".")[0] == "torch":

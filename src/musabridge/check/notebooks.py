@@ -13,12 +13,18 @@ from musabridge.check.target import Target
 
 # Outside brackets and strings, a line that begins so is IPython's.
 _MAGIC = re.compile(
-    r"([ \t]*)(?:[\w, ]+=[ \t]*(?=[!%]))?((?:[!%?]|(?:pip|conda|cd|ls) [\w.~/-])(?:.*\\\n)*.*|[\w.]+\?\??[ \t]*$)",
-    re.MULTILINE,
+    r"""
+    ([ \t]*) (?: [\w, ]+=[ \t]* (?=[!%]) )?
+    ( (?: [!%?] | (?:pip|conda|cd|ls)\ [\w.~/-] ) (?:.*\\\n)* .* | [\w.]+\?\??[ \t]*$ )
+    """,
+    re.MULTILINE | re.VERBOSE,
 )
+# A string, a comment, a run of plain text, or one character.
 _PYTHON = re.compile(
-    r'''"""(?:\\.|[^\\])*?"""|\'\'\'(?:\\.|[^\\])*?\'\'\'|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#[^\n]*|\\\n|[^"'#\\\n()[\]{}]+|.''',
-    re.DOTALL,
+    r"""
+    ("{3}|'{3}) (?:\\.|[^\\])*? \1 | (["']) (?:\\.|[^\\\n])*? \2 | \#[^\n]* | \\\n | [^"'\#\\\n()[\]{}]+ | .
+    """,
+    re.DOTALL | re.VERBOSE,
 )
 _TIMED = re.compile(r"%(?:time|timeit|prun)\s+(?:-[nr] ?\d+\s+|-\w+\s+)*")
 _SHELL_CELL = re.compile(r"%%(?:script\s+)?(?:bash|sh|shell|system|sx)\b|%%(?:write)?file\s.*\.sh\s*$")
@@ -58,7 +64,7 @@ def _as_command(magic: str) -> str:
 
 
 def _cells(text: str, cells: list[Any]) -> Iterator[tuple[int, str, int, bool]]:
-    """Each code cell's number and source, the file's line where that starts, and whether it goes line by line."""
+    """Each code cell's number and source, its first line in the file, and whether it has more lines there."""
     decoder, position, line = json.JSONDecoder(), 0, 1
     for number, cell in enumerate(cells, 1):
         source = cell["source"]

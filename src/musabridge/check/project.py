@@ -1,9 +1,12 @@
 """Reads a project's files, and decides how much each problem matters.
 
-A problem is an error only where the project is sure to meet it. The starting points are the scripts, and the files
-that nothing else in the project imports, apart from tests and examples.
+A problem is an error only where the project is sure to meet it. The starting points are its scripts, and the
+files that it does not import itself. Tests and examples are neither starting points nor importers.
 """
 
+import contextlib
+import functools
+import gc
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -63,7 +66,7 @@ class _File:
     # Why the project can do without it, if its name says so.
     aside: str = ""
 
-    @property
+    @functools.cached_property
     def node(self) -> str:
         return node_of(self.below_root)
 
@@ -83,11 +86,12 @@ class Project:
         if tree.is_folder:
             self._set_aside()
         waiting = list(self._files.values())
-        while waiting:
-            file = waiting.pop()
-            file.reading = self._read(file)
-            waiting += self._include(file)
-        self._find_reach()
+        with _without_collection():
+            while waiting:
+                file = waiting.pop()
+                file.reading = self._read(file)
+                waiting += self._include(file)
+            self._find_reach()
 
     def _set_aside(self) -> None:
         lists = [
@@ -152,23 +156,20 @@ class Project:
                 reach.link(
                     file.node, scope, node, guard <= self._passes[file.node], counts_as_use=not file.aside
                 )
-        starts = [
-            file.node
-            for file in every
-            if not file.aside
-            and (
-                file.reading.is_script
-                or file.path.suffix != ".py"
-                or not reach.is_used(file.node)
-                or (packages[file.node] == file.node and file.path.name == "__init__.py")
-            )
-        ]
-        self._run = reach.starting_at(starts)
-        # A function that the project never calls is there for its users, or is called in a way that was not seen.
-        offered = (
-            file.node + scope for file in every if file.node in self._run for scope in file.reading.scopes
-        )
-        self._callable = reach.starting_at([*starts, *(each for each in offered if not reach.is_used(each))])
+        own = [file for file in every if not file.aside]
+        starts = [file.node for file in own if self._is_entry(file) or not reach.is_used(file.node)]
+        # Files that only import one another have no other way in.
+        known = reach.possibly(starts)
+        starts += [file.node for file in own if file.node not in known]
+        self._run = reach.surely(starts)
+        # A function that the project never calls is there for its users, or is called in a way not seen here.
+        offered = (file.node + scope for file in every if file.node in self._run for scope in file.reading.scopes)
+        self._callable = reach.surely([*starts, *(each for each in offered if not reach.is_used(each))])
+
+    def _is_entry(self, file: _File) -> bool:
+        """Whether users come to this file first, even if the project's other files use it too."""
+        is_top_package = file.path.name == "__init__.py" and self._modules.package_of(file.below_root) == file.node
+        return file.reading.is_script or file.path.suffix != ".py" or is_top_package
 
     def _excuse(self, file: _File, site: Site) -> str:
         """Why the project may never meet this problem. Empty if it is sure to."""
@@ -190,7 +191,7 @@ class Project:
         for file in self._files.values():
             for site in file.reading.sites:
                 problem, is_handled = site.problem, site.guard is Guard.HANDLED
-                excuse = "The program does without it." if is_handled else self._excuse(file, site)
+                excuse = "The program asks first, or catches the error." if is_handled else self._excuse(file, site)
                 severity = _SEVERITIES[problem.effect][2 if is_handled else bool(excuse)]
                 is_lowered = severity != _SEVERITIES[problem.effect][0]
                 parts = (problem.message, excuse if is_lowered else "", site.place and f"({site.place})")
@@ -201,13 +202,25 @@ class Project:
         return sorted(found)
 
     def imports(self) -> set[str]:
-        """The top-level names of the other packages that the project imports, outside its tests and examples."""
+        """The top-level names of the packages that the project imports, outside its tests and examples."""
         return {
             name
             for file in self._files.values()
             if not file.aside or file.node in self._run
             for name in file.reading.imports
         }
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Syntax trees have no cycles, and looking for some would add a quarter to the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _bytes_of(path: Path, max_mib: int) -> bytes:

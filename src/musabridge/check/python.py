@@ -320,6 +320,10 @@ class PythonReader:
         word = _last_word(node.func)
         name = self._names.meaning(node.func) or word
         self._link(name, context)
+        for argument in node.args:
+            if type(argument) is ast.Attribute and (given := self._names.meaning(argument)):
+                # As in `functools.partial`: it is refused only once it is called.
+                self._note(rules.for_refused_name(given, self._target), argument, context.under(Guard.CONDITION))
         if not context.scope or word == "spawn":
             # As `fire.Fire(main)` and `mp.spawn(train)` call what they are given.
             for argument in node.args:

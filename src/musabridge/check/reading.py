@@ -1,6 +1,7 @@
 """What a reader has found in one file, before the project decides how much it matters."""
 
 import enum
+import io
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,6 +76,4 @@ class Reading:
 
 def text_of(data: bytes) -> str:
     """For files in which only ASCII matters to us, so that a comment in any encoding does no harm."""
-    return "\n".join(
-        map(bytes.decode, data.decode(json.detect_encoding(data), "replace").encode().splitlines())
-    )
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()

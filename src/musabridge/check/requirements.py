@@ -22,9 +22,9 @@ _OPTIONS_WITH_OTHER_VALUES = """
     --root --target --trusted-host
 """.split()
 _OPTION = re.compile(r"(--[\w-]+)=(.*)|(-[a-zA-Z])(.+)")
-# A name in an address: that of an `egg`, of a wheel or archive, or of a repository.
+# Where an address has a name: in its `egg`, in a wheel's or an archive's, or else in the repository's.
 _NAME_IN_ADDRESS = re.compile(
-    r"[#&]egg=([\w.-]+)|([\w.-]+?)-\d[^/]*\.(?:whl|tar\.gz|zip)\b|^git\+.*?://[^/]+/[^/]+/([\w-]+)"
+    r".*[#&]egg=([\w.-]+)|(?:.*/)?([\w.-]+?)-\d[^/]*\.(?:whl|tar\.gz|zip)\b|git\+.*?://[^/]+/[^/]+/([\w-]+)"
 )
 _CONDA = re.compile(r"(?:[\w/.-]+::)?([\w.-]+)\s*(?:(==?)\s*([\d.]+\d)[.*]*(?:[=\s](\S+))?$|(.*))")
 
@@ -54,10 +54,7 @@ def _is_archive(text: str) -> bool:
 
 
 def _for_address(address: str, target: Target) -> list[Problem]:
-    address = unquote(address)
-    found = _NAME_IN_ADDRESS.search(
-        address.partition("#")[1] + address.partition("#")[2]
-    ) or _NAME_IN_ADDRESS.search(address)
+    found = _NAME_IN_ADDRESS.match(address := unquote(address))
     return (
         rules.for_requirement(found[found.lastindex or 0], SpecifierSet(), address, target) if found else []
     )

@@ -1,8 +1,10 @@
 """What each import, call, value, variable and requirement comes to on the target, by the product's tables."""
 
+import functools
 import re
+import symtable
 from collections.abc import Collection
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from packaging.specifiers import SpecifierSet
 
@@ -58,8 +60,10 @@ def _slow(message: str, remedy: str) -> list[Problem]:
 
 def for_import(module: str, target: Target) -> list[Problem]:
     package = nvidia_packages.for_module(module)
-    if package is None or package.has_stand_in:
+    if package is None:
         return []
+    if package.has_stand_in:
+        return _for_stand_in(module, target)
     name = next(each for each in package.modules if f"{module}.".startswith(f"{each}."))
     if package.has_port and target.has_port(name):
         return []
@@ -67,10 +71,33 @@ def for_import(module: str, target: Target) -> list[Problem]:
     return [Problem(Effect.BREAKS, "nvidia-import", message, package.remedy, ModuleNotFoundError, name)]
 
 
+class _MissingPart(ModuleNotFoundError):
+    """Asking whether the package is there does not guard against this."""
+
+
+def _for_stand_in(dotted: str, target: Target) -> list[Problem]:
+    """A stand-in that is a package has only some of the original's modules and names."""
+    name, *words = dotted.removesuffix(".*").split(".")
+    if not (folder := target.stand_ins / name / name).is_dir():
+        return []
+    while words and (folder / words[0]).is_dir():
+        folder /= words.pop(0)
+    source = folder / (f"{words.pop(0)}.py" if words and (folder / f"{words[0]}.py").is_file() else "__init__.py")
+    if not words or words[0] in _names_in(source):
+        return []
+    message = f"musabridge's stand-in for {name} has no {dotted}."
+    return [Problem(Effect.BREAKS, "nvidia-import", message, "Use torch's own layers there.", _MissingPart, name)]
+
+
+@functools.cache
+def _names_in(source: Path) -> set[str]:
+    return set(symtable.symtable(source.read_text("utf-8"), source.name, "exec").get_identifiers())
+
+
 def for_call(name: str, options: Collection[str], target: Target) -> list[Problem]:
     """For a function of torch's. `options` are the keywords that are given and are not plainly off."""
     name = _SUBMODULE.sub("torch.cuda.", name)
-    if problems := _for_refused_name(name, target) or _for_operator(name, target):
+    if problems := for_refused_name(name, target) or _for_operator(name, target):
         return problems
     if name == "torch.cuda.graph":
         reason = "it needs NVIDIA's tools; leave it out"
@@ -93,8 +120,10 @@ def for_call(name: str, options: Collection[str], target: Target) -> list[Proble
     return []
 
 
-def _for_refused_name(name: str, target: Target) -> list[Problem]:
+def for_refused_name(name: str, target: Target) -> list[Problem]:
     path = name.removeprefix("torch.cuda.")
+    if name.endswith(")"):  # What a refused function made has been reported where it was made.
+        return []
     if name in _OF_OUR_BACKEND:
         return (
             [] if target.torch_musa else [_refused(name, f"{_OF_OUR_BACKEND[name]}, or install torch_musa")]

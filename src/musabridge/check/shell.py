@@ -1,7 +1,8 @@
-"""Reads shell scripts: the variables that they pass on, the packages that they install and the tools that they run."""
+"""Reads shell scripts, for the variables that they pass on, and what they install and run."""
 
 import itertools
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from musabridge.check import requirements, rules
 from musabridge.check.reading import Guard, Problem, Reading, text_of
 from musabridge.check.target import Target
 
-# shlex gives no lines, and takes a `#` inside a word for a comment.
+# shlex alone gives no lines, and takes a `#` inside a word for a comment.
 _TOKEN = re.compile(
     r"""
     (?P<skipped> [^\S\n]+ | \\\n | \#.* )
@@ -27,7 +28,7 @@ _OPENING, _CLOSING = ("if", "case", "{"), ("fi", "esac", "}")
 # Words after which a command, or an assignment for it, follows.
 _LEADING = "! command do elif else env exec nohup srun sudo then time while".split()
 _PIP = re.compile(
-    r"(?:\S*(?:python|PYTHON)\S* -m |uv )?(?:\S*/)?(?:pip[\d.]* (?:-\S+ )*install) |(?:uv|poetry) add "
+    r"(?:\S+ -m |uv )?(?:\S*/)?(?:pip[\d.]* (?:-\S+ )*install) |(?:uv|poetry) add "
 )
 _CONDA = re.compile(r"(?:conda|mamba|micromamba) (?:install|create) ")
 
@@ -48,7 +49,7 @@ def _commands(text: str) -> Iterator[_Command]:
         end = token.end()
         if token["word"]:
             start = start if words else line
-            words.append(re.sub(r"""['"]|\\\n""", "", token["word"]))
+            words += shlex.split(token["word"])
         elif token["document"]:
             document_ends.append(token["end"])
         elif operator := token["operator"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -15,6 +16,8 @@ _BFLOAT16, _FLOAT8 = (8, 0), (8, 9)
 @dataclass(frozen=True)
 class Target:
     oldest_torch: Version
+    # The folder with a folder for each of musabridge's stand-ins.
+    stand_ins: Path
     card: cards.Card = cards.DEFAULT
     # The release of torch_musa. None stands for musabridge's backend.
     torch_musa: Version | None = None

@@ -40,7 +40,7 @@ class Verdict:
         if len(self.reasons) > _SHOWN:
             yield f"  And {len(self.reasons) - _SHOWN} more, which are listed above."
         if self.other_warnings and self.outcome != NEEDS_CHANGES:
-            yield "The warnings above name the parts that may still fail or differ. Check whether you use them."
+            yield "The warnings name parts that may still fail or differ. Check whether you use them."
 
 
 def verdict(findings: Sequence[Finding]) -> Verdict:

@@ -4,9 +4,9 @@
     musabridge check . --env --card S4000
     NVCC_APPEND_FLAGS="-Iinclude -DWITH_CUDA" musabridge check csrc --compile
 
-It reads Python, notebooks, shell scripts, requirements, C++ and CUDA, and runs none of them. Errors will fail,
-warnings may fail, differ or be slow, and notes need no action. The exit status is 1 if there is an error.
-Where a MUSA SDK is installed, ported names are looked up in its headers.
+It reads Python, notebooks, shell scripts, requirements, C++ and CUDA, and runs none of them. Errors will
+fail. Warnings may fail, differ or be slow, and notes need no action. The exit status is 1 if there is an
+error. Where a MUSA SDK is installed, ported names are looked up in its headers.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
+from musabridge import stand_ins
 from musabridge.activation.choice import OLDEST_TORCH, choose_provider
 from musabridge.cli.printing import print_bytes
 from musabridge.core import cards
@@ -54,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--torch-musa",
         metavar="RELEASE",
-        help="check for this release of torch_musa, such as 2.9.1 (default: the installed one, or else musabridge's backend)",
+        help="check for this release, such as 2.9.1 (default: the installed one, or musabridge's backend)",
     )
     parser.add_argument(
         "--compile",
@@ -65,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--arch",
         action="append",
         choices=ARCHITECTURES,
-        help="a target of C++: mp_22 is the MTT S4000, mp_31 the S5000; may be repeated (default: --card's, or all)",
+        help="for C++: mp_22 is the MTT S4000, mp_31 the S5000; may be repeated (default: --card's, or all)",
     )
 
 
@@ -97,7 +98,7 @@ def _target(args: argparse.Namespace, sdk: Sdk | None) -> "Target":
     # The cards are listed oldest first, and the oldest lacks most.
     named = [each for each in cards.CARDS.values() if each.architecture.name in (args.arch or ())]
     card = cards.CARDS[args.target_card] if args.target_card else next(iter(named), cards.DEFAULT)
-    target = Target(Version(OLDEST_TORCH), card, _release(release) if release else None)
+    target = Target(Version(OLDEST_TORCH), Path(stand_ins.__file__).parent, card, _release(release) if release else None)
     if not (installed or sdk):
         return target
     backends = Provider("torch_musa" if installed else "sdk").capabilities.triton_backends
