@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from musabridge.cli import emulation
 from musabridge.core.errors import MusabridgeError
 
-COMMANDS = ("build", "cache", "check", "doctor", "ops", "port", "run", "selftest")
+COMMANDS = ("build", "cache", "check", "doctor", "install", "ops", "port", "run", "selftest")
 
 
 class _Version(argparse.Action):

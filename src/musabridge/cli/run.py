@@ -49,11 +49,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     if not (args.module or args.program):
         raise MusabridgeError("There is nothing to run.", "Give a script, `-m MODULE` or a command.")
+    os.environ.update({variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)})
+    set_variables(args.emulate)
+    programs.become(_command(args))
+
+
+def set_variables(emulate: str | None) -> None:
+    """From then on, what this process starts runs and builds for MUSA."""
     check_installed_torch()
     _put_own_programs_first()
-    os.environ.update(_environment(args))
+    os.environ.update(_environment(emulate))
     variables.mirror()  # The program need not be Python.
-    programs.become(_command(args))
 
 
 def _put_own_programs_first() -> None:
@@ -64,18 +70,17 @@ def _put_own_programs_first() -> None:
         os.environ["PATH"] = os.pathsep.join([str(own), *os.get_exec_path()])
 
 
-def _environment(args: argparse.Namespace) -> dict[str, str]:
+def _environment(emulate: str | None) -> dict[str, str]:
     from musabridge.cuda_home import extensions
 
     plugins = {plugin.name for plugin in importlib.metadata.entry_points(group="torch.backends")}
     if "musabridge" not in plugins:
         raise _not_installed_for(sys.executable)
-    emulate = args.emulate or os.environ.get(settings.EMULATE) or AUTO
+    emulate = emulate or os.environ.get(settings.EMULATE) or AUTO
     # Another plugin may turn out to provide torch.musa, which only shows once torch is imported.
     is_decided = emulate != AUTO or plugins == {"musabridge"} or has_torch_musa()
     provider = choose_provider(emulate) if is_decided else None
     return {
-        **{variable: "1" for variable, _ in _SWITCHES.values() if getattr(args, variable)},
         **children.variables((provider and provider.emulator) or AUTO),
         **(
             extensions.environment(provider)

@@ -1,0 +1,81 @@
+"""Shows that a long step is alive: a line that is redrawn on a terminal, and one plain line in a log."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+# Seconds that a step may take without a word.
+QUIET = 3.0
+_REDRAW = 0.5
+_ERASE = "\r\x1b[K"
+
+_lock = threading.RLock()
+# The steps under way. A terminal has one line for them, which shows the newest.
+_shown: list["Progress"] = []
+
+
+def say(message: str) -> None:
+    with _lock:
+        _write(f"{_ERASE if _shown else ''}musabridge: {message}\n")
+
+
+class Progress:
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._detail = ""
+        self._started = time.monotonic()
+        self._ended = threading.Event()
+
+    def update(self, detail: str) -> None:
+        """Says how far the step is, such as `3/40 cache.cu`. A log does not get it."""
+        self._detail = "".join(filter(str.isprintable, detail.strip()))
+
+    def _draw(self, width: int) -> None:
+        seconds = f" ({time.monotonic() - self._started:.0f} s)"
+        text = f"musabridge: {self._title}{self._detail and ': '}{self._detail}"
+        _write(f"{_ERASE}{text[: max(width - len(seconds) - 1, 0)]}{seconds}")
+
+    def _follow(self, after: float) -> None:
+        if after and self._ended.wait(after):
+            return
+        if not _terminal_width():
+            say(self._title)
+            return
+        with _lock:
+            _shown.append(self)
+        while not self._ended.is_set():
+            with _lock:
+                if _shown[-1] is self:
+                    self._draw(_terminal_width())
+            self._ended.wait(_REDRAW)
+        with _lock:
+            say(f"{self._title} ({time.monotonic() - self._started:.0f} s)")
+            _shown.remove(self)
+
+
+@contextmanager
+def showing(title: str, after: float = QUIET) -> Iterator[Progress]:
+    """Shows `title` once the block has run for `after` seconds."""
+    progress = Progress(title)
+    follower = threading.Thread(target=progress._follow, args=(after,), daemon=True)
+    follower.start()
+    try:
+        yield progress
+    finally:
+        progress._ended.set()
+        follower.join()
+
+
+def _terminal_width() -> int:
+    """0 where a line cannot be redrawn."""
+    if os.environ.get("TERM") != "dumb":
+        with suppress(AttributeError, OSError, ValueError):  # The stream need not be a file.
+            return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    return 0
+
+
+def _write(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)  # In one piece, for threads and other processes.
