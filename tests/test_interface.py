@@ -36,6 +36,7 @@ FLAGS = {
     "cache": "",
     "check": "--arch --compile --json",
     "doctor": "--card --emulate --json",
+    "install": "--card --dry-run --emulate --find-links --index-url --no-deps --no-index --work-dir",
     "ops": "--json",
     "port": "--diff --in-place --output -o",
     "run": "--card --emulate --no-fallback --report --strict -m",

@@ -21,11 +21,15 @@ from musabridge.install import tools, wheels
 from musabridge.install.recipe import Recipe
 from musabridge.install.wheels import Metadata
 
-# Without such a switch, flash-attn's setup.py and its many copies download a wheel that is built for CUDA.
 _FORCING = re.compile(rb"""["']([A-Z0-9_]+_FORCE_BUILD)["'](?:, *["']\w*["'])?(?:\) *== *["'](\w+)["'])?""")
 
 # Puts the packages that these requirements need, and that are not installed, into a folder.
 Supply = Callable[[Sequence[str], Path], None]
+
+
+def forcing_variables(script: bytes) -> dict[str, str]:
+    """Without its switch, flash-attn's setup.py and its many copies download a wheel for CUDA."""
+    return {name.decode(): value.decode() or "TRUE" for name, value in _FORCING.findall(script)}
 
 
 class Project:
@@ -94,11 +98,10 @@ class Project:
         self, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
         script = self._source / "setup.py"
-        switches = _FORCING.findall(script.read_bytes()) if script.is_file() else []
         hook, *others = os.environ["PYTHONPATH"].split(os.pathsep)
         variables = {
             **os.environ,
-            **{name.decode(): value.decode() or "TRUE" for name, value in switches},
+            **forcing_variables(script.read_bytes() if script.is_file() else b""),
             **self.recipe.variables,
             "PYTHONPATH": os.pathsep.join([hook, str(self._overlay), *others]),
             "PATH": os.pathsep.join([str(self._overlay / "bin"), *os.get_exec_path()]),

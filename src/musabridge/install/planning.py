@@ -1,5 +1,6 @@
 """Decides, for the project and each requirement, whether to keep, download, build or leave it out."""
 
+import copy
 import dataclasses
 import functools
 from collections import deque
@@ -260,6 +261,10 @@ class Planner:
             name = canonicalize_name(need.name)
             if name in (*self._installed.kept, *COMPANIONS) and name not in self._left_out:
                 yield Requirement(f"{name}; {need.marker}" if need.marker else name)
+            elif name in self._projects and need.url:
+                unplaced = copy.copy(need)
+                unplaced.url = None
+                yield unplaced
             elif name in self._projects or not self._why_left_out(name):
                 yield need
 

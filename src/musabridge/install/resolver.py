@@ -74,7 +74,6 @@ class Resolver:
     ) -> dict[str, Release]:
         """`projects` are built here. What `is_lasting` must not break the packages that are kept."""
         pinned = {each.name: self._pinned(each) for each in projects}
-        fixed = [*pinned.values()]
         kept = [line for line in self._kept if canonicalize_name(Requirement(line).name) not in pinned]
         absent = [name for name in NEVER_FETCHED if name not in self._installed.kept]
         excluded = {*left_out, *absent, *_exact_nvidia_names()} - pinned.keys()
@@ -83,8 +82,8 @@ class Resolver:
         while True:
             options = [
                 f"--find-links={self._folder / 'installed'}",
-                self._option("constraints", [*kept, *limits] if is_strict else limits),
-                self._option("overrides", fixed if is_strict else [*fixed, *kept]),
+                self._option("constraints", [*pinned.values(), *limits, *(kept if is_strict else ())]),
+                self._option("overrides", () if is_strict else kept),
                 self._option("excludes", excluded),
                 self._option("build-constraints", kept),
             ]
