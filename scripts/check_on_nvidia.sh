@@ -8,7 +8,7 @@ python=${PYTHON:-python3}
 status=0
 
 tests() {
-    MUSABRIDGE_EMULATE=nvidia $python -m pytest -q -n 8 --tb=short tests/{activation,backend,cli,collectives,emulator,own_kernels,patching,redirect,routing,selftest,stand_ins,workarounds}
+    MUSABRIDGE_EMULATE=nvidia $python -m pytest -q -n 8 --tb=short tests/{activation,backend,cli,collectives,emulator,integrations,own_kernels,patching,redirect,routing,selftest,stand_ins,workarounds}
 }
 
 # What the other checks expect of the libraries and of PTX is what real CUDA does.
@@ -18,7 +18,7 @@ oracles() {
 
 benchmarks() {
     $python benchmarks/operators.py --emulate nvidia && $python benchmarks/graph_replay.py &&
-        $python benchmarks/workloads.py
+        $python benchmarks/collectives.py && $python benchmarks/workloads.py
 }
 
 extensions() {

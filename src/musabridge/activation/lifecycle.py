@@ -119,9 +119,18 @@ def _all_patches(provider: Provider, disabled: frozenset[str]) -> list[Patch]:
         *workarounds.PATCHES,
         *([] if provider.is_ours else importlib.import_module("musabridge.supplement").PATCHES),
         *extensions.patches(provider),
+        *_emulated_triton(provider),
         *stand_ins.PATCHES,
         Patch("child_processes", cover_children, "torch"),
     ]
+
+
+def _emulated_triton(provider: Provider) -> list[Patch]:
+    from musabridge.emulator.triton import interpreted, nvidia
+
+    if provider.emulator == "nvidia":
+        return [nvidia.PATCH]
+    return [interpreted.PATCH] if provider.emulator or vendor.request() else []
 
 
 def deactivate() -> None:

@@ -30,6 +30,7 @@ def part(sdk: Sdk) -> compile_cache.Part:
             [Path(_GENERATED)],
         ],
         compile_flags=[
+            sdk.optimization,
             *routing.COMPILE_FLAGS,
             "-iquote",
             _HERE,

@@ -23,6 +23,8 @@ class Sdk:
     """A folder laid out as the MUSA SDK is: the vendor's, or the emulator's."""
 
     root: Path
+    # For the host code that calls it. That code decides how fast a GPU gets through small operators.
+    optimization: str = "-O2"
 
     @property
     def include(self) -> Path:

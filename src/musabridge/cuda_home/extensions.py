@@ -24,20 +24,11 @@ _BUILDER = "torch.utils.cpp_extension"
 
 def patches(provider: Provider) -> list[Patch]:
     home = functools.cache(lambda: _home(provider))
-    found = [
+    return [
         Patch("nvcc", functools.partial(_patch_environment, home), "torch"),
         Patch("cpp_extension", functools.partial(_patch_builder, home), _BUILDER),
         *([] if provider.is_ours else [vendor_builder.PATCH]),
     ]
-    if provider.emulator == "nvidia":
-        from musabridge.emulator import nvidia_triton
-
-        found.append(nvidia_triton.PATCH)
-    elif provider.emulator:
-        from musabridge.emulator import interpreted_triton
-
-        found.append(interpreted_triton.PATCH)
-    return found
 
 
 def environment(provider: Provider) -> dict[str, str]:

@@ -15,6 +15,8 @@ from musabridge.emulator.cuda_toolkit import cuda_flags
 
 _INCLUDE = Path(__file__).with_name("include")
 _SOURCES = Path(__file__).with_name("csrc")
+# On the CPU the time of the first build matters more than that of an operator's dispatch.
+_OPTIMIZATION = {"cpu": "-O1", "nvidia": "-O2"}
 
 
 class EmulatedSdk(Sdk):
@@ -45,14 +47,18 @@ def part(platform: str) -> compile_cache.Part:
         "libmusart.so",
         [[_SOURCES / "common.cpp", *sorted((_SOURCES / platform).glob("*.cpp"))]],
         # On the CPU it switches between a kernel's threads, which needs tail calls to be quick.
-        compile_flags=[*include, *(cuda.compile if cuda else ["-O2", _cards_flag()])],
+        compile_flags=[*include, "-O2", *(cuda.compile if cuda else [_cards_flag()])],
         link_flags=cuda.link if cuda else (),
     )
     # muRAND shares muDNN's library, which spares a second parse of ATen's headers.
     computing = compile_cache.torch_library(
         "libmudnn.so",
         [sorted((_SOURCES / "mudnn").glob("*.cpp"))],
-        compile_flags=[*include, *(["-DMUSA_EMULATOR_NVIDIA", *cuda.compile] if cuda else ())],
+        compile_flags=[
+            *include,
+            _OPTIMIZATION[platform],
+            *(["-DMUSA_EMULATOR_NVIDIA", *cuda.compile] if cuda else ()),
+        ],
         link_flags=["-lc10_cuda"] if cuda else (),
         siblings=[runtime.filename],
     )
@@ -72,7 +78,7 @@ def part(platform: str) -> compile_cache.Part:
 
 
 def sdk(platform: str) -> Sdk:
-    return EmulatedSdk(compile_cache.location(part(platform)))
+    return EmulatedSdk(compile_cache.location(part(platform)), _OPTIMIZATION[platform])
 
 
 def load(platform: str) -> int | None:

@@ -148,7 +148,7 @@ def test_indices_are_still_checked(select, planned):
     select(x, good), select(x, good), torch.cuda.synchronize()
     try:
         assert planned(lambda: select(x, bad))
-        with pytest.raises(RuntimeError, match="aten::index.*out of range for a dimension of size 4"):
+        with pytest.raises(RuntimeError, match=r"aten::index.*out of range for a dimension of size 4"):
             torch.cuda.synchronize()
     finally:
         _C.forget_failed_checks()

@@ -19,7 +19,8 @@ using Work = std::function<void()>;
 // graph captures runs at each replay. A trace names it after the function that the lambda is written in: its
 // own, or that of the type `named_after`.
 musaError_t launch(musaStream_t stream, Work work, const std::type_info* named_after = nullptr);
-// The address at which launched work reaches these bytes, or null unless all are on the current device.
+// The address at which launched work reaches these bytes, or null unless all are on the current device or
+// pinned.
 void* device_address(const void* pointer, size_t bytes);
 // NVIDIA only. What `make` gave when it was first asked in this capture, or null outside a capture. It lives
 // as long as the graph or an executable of it.
@@ -49,3 +50,5 @@ bool fault_injected(std::string_view name);
 extern "C" bool musaEmulatorIsComputing();
 // At exit: drops queued work, and keeps running work from outliving the libraries it calls.
 extern "C" void musaEmulatorShutdown();
+// CPU only. Calls `function` on this thread, with the device's memory open to it as it is to a kernel.
+extern "C" void musaEmulatorCallAsKernel(int device, void (*function)());

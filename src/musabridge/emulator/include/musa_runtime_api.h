@@ -62,6 +62,7 @@ typedef void (*musaHostFn_t)(void* user_data);
 #define MUSA_IPC_HANDLE_SIZE 64
 #define musaHostAllocDefault 0x0
 #define musaHostAllocPortable 0x1
+#define musaHostAllocMapped 0x2
 #define musaHostRegisterDefault 0x0
 
 typedef enum musaMemcpyKind {
@@ -198,6 +199,8 @@ musaError_t musaHostAlloc(void** pointer, size_t bytes, unsigned int flags);
 musaError_t musaFreeHost(void* pointer);
 musaError_t musaHostRegister(void* pointer, size_t bytes, unsigned int flags);
 musaError_t musaHostUnregister(void* pointer);
+// As torch_musa's allocator of pinned memory calls it.
+musaError_t musaHostGetDevicePointer(void** on_device, void* on_host, unsigned int flags);
 musaError_t musaMemGetInfo(size_t* free_bytes, size_t* total_bytes);
 musaError_t musaPointerGetAttributes(musaPointerAttributes* attributes, const void* pointer);
 musaError_t musaMemcpy(void* to, const void* from, size_t bytes, musaMemcpyKind kind);

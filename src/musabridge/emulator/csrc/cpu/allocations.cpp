@@ -144,8 +144,9 @@ int adopt_as_device_memory(const void* pointer, size_t bytes) {
 
 void* device_address(const void* pointer, size_t bytes) {
   const auto allocation = find_allocation(pointer);
-  if (!allocation || allocation->type != musaMemoryTypeDevice) return nullptr;
-  return allocation->device == current_device() ? allocation->translate(pointer, bytes) : nullptr;
+  if (!allocation) return nullptr;
+  const bool is_reached = allocation->type == musaMemoryTypeHost || allocation->device == current_device();
+  return is_reached ? allocation->translate(pointer, bytes) : nullptr;
 }
 
 }  // namespace musa::emulator
@@ -186,6 +187,19 @@ musaError_t musaHostRegister(void* pointer, size_t bytes, unsigned int) {
 
 musaError_t musaHostUnregister(void* pointer) {
   return release(pointer, musaMemoryTypeHost, Allocation::kProgram, musaErrorHostMemoryNotRegistered);
+}
+
+musaError_t musaHostGetDevicePointer(void** on_device, void* on_host, unsigned int) {
+  RETURN_IF_FAILED(enter());
+  const auto found = find_allocation(on_host);
+  if (!found || found->type != musaMemoryTypeHost) return remember(musaErrorInvalidValue);
+  *on_device = on_host;
+  return musaSuccess;
+}
+
+void musaEmulatorCallAsKernel(int device, void (*function)()) {
+  const KernelAccess access(device);
+  function();
 }
 
 musaError_t musaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {

@@ -20,6 +20,8 @@ struct Side {
   }
   bool on_device() const { return type == musaMemoryTypeDevice; }
   bool pageable() const { return type == musaMemoryTypeUnregistered; }
+  // Pinned memory is mapped, so it also counts as the device's.
+  bool can_be(bool device) const { return device ? !pageable() : !on_device(); }
 };
 
 struct LateCopies {
@@ -45,9 +47,8 @@ musaError_t musaMemcpyAsync(void* to_pointer, const void* from_pointer, size_t c
   if (count == 0) return musaSuccess;
   const Side to(to_pointer, count), from(from_pointer, count);
   const int direction = 2 * from.on_device() + to.on_device();  // As musaMemcpyKind numbers them.
-  if (!to.bytes || !from.bytes || (kind != musaMemcpyDefault && kind != direction)) {
-    return remember(musaErrorInvalidValue);
-  }
+  const bool is_right_kind = kind == musaMemcpyDefault || (from.can_be(kind & 2) && to.can_be(kind & 1));
+  if (!to.bytes || !from.bytes || !is_right_kind) return remember(musaErrorInvalidValue);
   const Activity activity = {Activity::kCopy, nullptr, count, static_cast<musaMemcpyKind>(direction)};
   if (from.pageable() && to.on_device()) {
     // Staged, so that the caller may reuse its memory at once. An idle stream needs no stage.

@@ -73,6 +73,7 @@ void* device_address(const void* pointer, size_t) {
   }
   cudaPointerAttributes attributes;
   if (cudaPointerGetAttributes(&attributes, pointer)) return nullptr;
+  if (attributes.type == cudaMemoryTypeHost) return attributes.devicePointer;
   return attributes.type == cudaMemoryTypeDevice && attributes.device == device ? const_cast<void*>(pointer)
                                                                                 : nullptr;
 }
@@ -96,6 +97,7 @@ FORWARD(HostAlloc, (void** pointer, size_t bytes, unsigned int flags), (pointer,
 FORWARD(FreeHost, (void* pointer), (pointer))
 FORWARD(HostRegister, (void* pointer, size_t bytes, unsigned int flags), (pointer, bytes, flags))
 FORWARD(HostUnregister, (void* pointer), (pointer))
+FORWARD(HostGetDevicePointer, (void** on_device, void* on_host, unsigned int flags), (on_device, on_host, flags))
 FORWARD(MemGetInfo, (size_t* free_bytes, size_t* total_bytes), (free_bytes, total_bytes))
 FORWARD(StreamCreateWithPriority, (musaStream_t* stream, unsigned int flags, int priority), (stream, flags, priority))
 FORWARD(StreamGetPriority, (musaStream_t stream, int* priority), (stream, priority))

@@ -8,6 +8,11 @@ musaError_t musaHostAlloc(T** pointer, size_t bytes, unsigned flags) {
   return musaHostAlloc(reinterpret_cast<void**>(pointer), bytes, flags);
 }
 
+template <class T>
+musaError_t musaHostGetDevicePointer(T** on_device, void* on_host, unsigned flags) {
+  return musaHostGetDevicePointer(reinterpret_cast<void**>(on_device), on_host, flags);
+}
+
 // Earlier than the stream needs it, and freed once the device is idle.
 template <class T>
 musaError_t musaMallocAsync(T** pointer, size_t bytes, musaStream_t) {

@@ -1,0 +1,1 @@
+"""What stands in for Moore Threads' Triton on each emulator."""

@@ -1,0 +1,88 @@
+"""Runs an interpreted kernel as the device would: on its memory, in stream order, and in graphs.
+
+The interpreter by itself works on copies of its arguments, so it could follow no pointer that a tensor holds.
+"""
+
+import ctypes
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from musabridge.core.errors import MusabridgeError
+from musabridge.patching import Journal
+
+_Function = ctypes.CFUNCTYPE(None)
+# The interpreter's state is global.
+_one_at_a_time = threading.RLock()
+# What graphs call, for as long as any might be replayed, and the errors of the current replay.
+_captured: list[Any] = []
+_failures: list[BaseException] = []
+
+
+@functools.cache
+def _runtime() -> ctypes.CDLL:
+    return ctypes.CDLL("libmusart.so")
+
+
+def _as_kernel(device: int, run: Callable[[], object], failures: list[BaseException]) -> None:
+    def guarded() -> None:
+        try:
+            run()
+        except BaseException as error:  # ctypes would only print it.
+            failures.append(error)
+
+    with _one_at_a_time:
+        _runtime().musaEmulatorCallAsKernel(device, _Function(guarded))
+
+
+def _replay_and_wait(original: Callable[..., Any], *args: Any) -> None:
+    """The graph's thread needs the GIL, which the program might hold during a later wait."""
+    original(*args)
+    if _captured:
+        torch.musa.current_stream().synchronize()  # type: ignore[attr-defined]
+    if _failures:
+        raise _failures.pop()
+
+
+def _frozen(interpreter: Any, original: Any, executor: Any, args: Any, kwargs: Any) -> Callable[[], object]:
+    """As in a real capture, the launch keeps addresses and its grid, and no tensor."""
+    names = inspect.getfullargspec(executor.fn).args
+    given = inspect.getcallargs(
+        executor.fn, *args, **{name: kwargs[name] for name in names if name in kwargs}
+    )
+    if callable(executor.grid):
+        executor.grid = executor.grid(given)
+    values = {
+        name: value if name in executor.constexprs else interpreter._implicit_cvt(value)
+        for name, value in given.items()
+    }
+    return functools.partial(original, executor, **values)
+
+
+def _launch(interpreter: Any, original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> None:
+    musa = torch.musa  # type: ignore[attr-defined]
+    device, stream = musa.current_device(), musa.current_stream()
+    if musa.is_current_stream_capturing():
+        run = _frozen(interpreter, original, executor, args, kwargs)
+        _captured.append(node := _Function(lambda: _as_kernel(device, run, _failures)))
+        if status := _runtime().musaLaunchHostFunc(ctypes.c_void_p(stream.musa_stream), node, None):
+            raise MusabridgeError(f"A Triton kernel's capture gave error {status}.", "Capture it again.")
+        return
+    # On the caller's thread, where a debugger can step through the kernel.
+    stream.synchronize()
+    failures: list[BaseException] = []
+    _as_kernel(device, lambda: original(executor, *args, **kwargs), failures)
+    if failures:
+        raise failures.pop()
+
+
+def apply(journal: Journal, interpreter: Any) -> None:
+    executor = interpreter.GridExecutor
+    journal.replace(executor, "_init_args_hst", lambda _, args, kwargs: (args, kwargs))
+    journal.replace(executor, "_restore_args_dev", lambda *_: None)
+    journal.wrap(executor, "__call__", functools.partial(_launch, interpreter))
+    journal.wrap(torch.musa.MUSAGraph, "replay", _replay_and_wait)  # type: ignore[attr-defined]
