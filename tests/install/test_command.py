@@ -239,7 +239,8 @@ def test_kernels_are_built_through_the_porter(place):
     place.install(project)
     assert place.contents(project) == before
     shutil.rmtree(place.work)
-    code = "import torch, fused_norm as f; print(f.__file__, f.RMSNorm(4).cuda()(torch.full((1, 4), 3.0).cuda()))"
+    code = "import torch, fused_norm as f; x = torch.full((1, 4), 3.0).cuda()"
+    code += "; print(f.__file__, f.RMSNorm(4).cuda()(x))"
     shown = execute(
         [place.python, "-m", "musabridge", "run", "--emulate", EMULATOR, "python", "-c", code]
     ).stdout

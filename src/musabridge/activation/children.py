@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from musabridge import stand_ins
+from musabridge.activation import nvidia_binaries
 from musabridge.activation.variables import follow
 from musabridge.core import device_masks, settings, twins
 from musabridge.core.errors import MusabridgeError
@@ -44,6 +45,8 @@ def begin() -> None:
     imports.before_import(Journal(), "torch_musa", lambda: device_masks.reconcile(is_final=False))
     follow(Journal())
     complete_environments(Journal())
+    if nvidia_binaries.NAME not in settings.names(settings.DISABLE):
+        nvidia_binaries.explain_failures(Journal())
     # torch's entry point does this too, unless a script switches the loading of backends off.
     imports.after_import(Journal(), "torch", _activate)
 

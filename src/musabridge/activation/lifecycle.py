@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from musabridge import stand_ins
-from musabridge.activation import children, failure, variables
+from musabridge.activation import children, failure, nvidia_binaries, variables
 from musabridge.activation.bring_up import bring_up, own_mccl
 from musabridge.activation.choice import check_torch_version, choose_provider, has_torch_musa, prepare
 from musabridge.core import capabilities, device_masks, settings
@@ -121,6 +121,7 @@ def _all_patches(provider: Provider, disabled: frozenset[str]) -> list[Patch]:
         *extensions.patches(provider),
         *_emulated_triton(provider),
         *stand_ins.PATCHES,
+        nvidia_binaries.PATCH,
         Patch("child_processes", cover_children, "torch"),
     ]
 

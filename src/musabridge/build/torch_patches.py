@@ -2,11 +2,14 @@
 
 import functools
 import sys
+import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from musabridge.core.progress import showing
 from musabridge.patching import Journal
 
 if TYPE_CHECKING:
@@ -41,8 +44,30 @@ def apply(journal: Journal, module: ModuleType, home: Path, toolkit: Callable[[]
     journal.add(module.BuildExtension, "get_mapping_rule", _mapping_rule)
     # It compares nvcc with the CUDA that torch was built for, and with the host compilers that NVIDIA allows.
     journal.replace(module, "_check_cuda_version", lambda *args: None)
-    if not hasattr(module, "FileLock"):  # From 2.14 on, torch's own lock dies with its holder.
+    journal.wrap(module, "_run_ninja_build", _run_ninja)
+    if hasattr(module, "FileLock"):  # From 2.14 on, torch's own lock dies with its holder.
+        journal.replace(module, "FileLock", lock := type("FileLock", (module.FileLock,), {}))
+        journal.wrap(lock, "acquire", _acquire)
+    else:
         journal.replace(module, "FileBaton", _Baton)
+
+
+def _run_ninja(
+    original: Callable[..., None], build_directory: str, verbose: bool, *args: Any, **kwargs: Any
+) -> None:
+    """torch hides ninja's own progress unless it is verbose."""
+    folder, started = Path(build_directory), time.time()
+
+    def count() -> str:
+        return f"{sum(path.stat().st_mtime >= started for path in folder.glob('*.o'))} done"
+
+    with nullcontext() if verbose else showing(f"compiling the extension in {folder}", measure=count):
+        original(build_directory, verbose, *args, **kwargs)
+
+
+def _acquire(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with showing("waiting for another process to finish building an extension"):
+        return original(*args, **kwargs)
 
 
 def _mapping_rule(command: Any) -> dict[str, str]:
@@ -60,7 +85,7 @@ class _Baton:
 
     def try_acquire(self) -> bool:
         """Waits its turn. If another process has done the build, ninja then finds nothing to do."""
-        self._lock.acquire()
+        _acquire(self._lock.acquire)
         return True
 
     def release(self) -> None:

@@ -10,9 +10,10 @@ from torch.utils import cpp_extension
 from musabridge.build import stable, torch_headers, vendor_builder
 from musabridge.build.toolchain import Toolchain, VendorMissingError
 from musabridge.compile_cache import compiler
-from musabridge.compile_cache.cache import remove, say
+from musabridge.compile_cache.cache import remove
 from musabridge.core.atomic import staged
 from musabridge.core.errors import MusabridgeError, blaming
+from musabridge.core.progress import showing
 from musabridge.port import INCLUDE_DIR
 
 _SOURCES = Path(__file__).with_name("csrc")
@@ -91,7 +92,6 @@ def build_shims(toolchain: Toolchain) -> None:
     archive = toolchain.generated / f"lib{_SHIMS}.a"
     if archive.is_file() or not toolchain.shim_sources:
         return
-    say(f"compiling {archive} (once)")
     folders = [
         *toolchain.provider_includes,
         *toolchain.torch_includes,
@@ -104,7 +104,8 @@ def build_shims(toolchain: Toolchain) -> None:
         [_SOURCES / name for name in toolchain.shim_sources], flags
     )
     compiled = archive.with_suffix(".o")
-    compiler.run(words, compiled, archive.with_suffix(".log"))
+    with showing(f"compiling {archive} (once)", after=0):
+        compiler.run(words, compiled, archive.with_suffix(".log"))
     with staged(archive) as partial:
         with blaming("ar", "run", "Install binutils."):
             done = subprocess.run(["ar", "rcs", partial, compiled], capture_output=True, text=True)

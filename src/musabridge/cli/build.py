@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from musabridge.activation.choice import check_installed_torch, choose_provider
 from musabridge.cli import emulation
 from musabridge.core import settings
+from musabridge.core.progress import say
 from musabridge.core.provider import AUTO, Provider
 
 if TYPE_CHECKING:
@@ -60,7 +61,6 @@ def _build_parts_for_first_use(provider: Provider) -> list["Part"]:
 
 def _fill_cuda_home(provider: Provider) -> Path:
     from musabridge.build.toolchain import VendorMissingError
-    from musabridge.compile_cache.cache import say
     from musabridge.cuda_home.home import Installation, ensure_home
     from musabridge.cuda_home.toolkit import Toolkit
 
@@ -80,7 +80,6 @@ def _fill_cuda_home(provider: Provider) -> Path:
 def _build_kernels(provider: Provider) -> list[Path]:
     from musabridge import kernels
     from musabridge.build.toolchain import named_architectures
-    from musabridge.compile_cache.cache import say
     from musabridge.core import cards
     from musabridge.cuda_home import extensions
     from musabridge.kernels import families

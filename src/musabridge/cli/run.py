@@ -30,7 +30,7 @@ from musabridge.core.provider import AUTO
 
 _SWITCHES = {
     "--strict": (settings.STRICT, "stop if host code uses device memory directly; the emulator's default"),
-    "--report": (settings.REPORT, "at exit, print which operators fell back to the host and how often"),
+    "--report": (settings.REPORT, "at exit, rank the fallbacks to the host by time, each with its line"),
     "--no-fallback": (settings.NO_FALLBACK, "make an operator's fallback to the host an error"),
 }
 

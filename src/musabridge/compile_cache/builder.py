@@ -1,18 +1,18 @@
 """Fills the build cache: compiles every missing part at once, then links and publishes them in order."""
 
 import os
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from pathlib import Path
 
 from musabridge.compile_cache import compiler, eviction
-from musabridge.compile_cache.cache import Entry, cache_root, say
+from musabridge.compile_cache.cache import Entry, cache_root
 from musabridge.compile_cache.native import entry, is_built, location
 from musabridge.compile_cache.part import Library, Part, Unit
 from musabridge.core.atomic import atomic_write
 from musabridge.core.errors import blaming
+from musabridge.core.progress import Progress, showing
 
 
 def build(parts: Sequence[Part]) -> None:
@@ -42,18 +42,18 @@ class _Build:
 
     def run(self, parts: Sequence[Part]) -> None:
         names = ", ".join(part.name for part in parts)
-        say(f"compiling {names} into {cache_root()} (once; up to two minutes)")
         for part in parts:
             with blaming(location(part) / "lib", "made"):
                 (location(part) / "lib").mkdir()
-        self._compile_all(parts)
-        for part in parts:
-            for library in part.libraries:
-                self._link(part, library)
-            entry(part).publish()
+        title = f"compiling {names} into {cache_root()} (once; up to two minutes)"
+        with showing(title, after=0) as progress:
+            self._compile_all(parts, progress)
+            for part in parts:
+                for library in part.libraries:
+                    self._link(part, library)
+                entry(part).publish()
 
-    def _compile_all(self, parts: Sequence[Part]) -> None:
-        started = time.monotonic()
+    def _compile_all(self, parts: Sequence[Part], progress: Progress) -> None:
         jobs = [
             (part, library, unit) for part in parts for library in part.libraries for unit in library.units
         ]
@@ -61,10 +61,11 @@ class _Build:
         jobs.sort(key=lambda job: -len(job[2]))
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
-            running = {pool.submit(self._compile, *job): job[1].filename for job in jobs}
+            running = [pool.submit(self._compile, *job) for job in jobs]
+            progress.update(f"0/{len(jobs)}")
             for count, done in enumerate(as_completed(running), 1):
                 done.result()
-                say(f"[{count}/{len(jobs)}] {running[done]} ({time.monotonic() - started:.0f} s)")
+                progress.update(f"{count}/{len(jobs)}")
         finally:
             pool.shutdown(cancel_futures=True)
 

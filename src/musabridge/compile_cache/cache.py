@@ -8,7 +8,6 @@ import errno
 import fcntl
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from musabridge.compile_cache import keys
 from musabridge.core import settings
 from musabridge.core.atomic import atomic_write
 from musabridge.core.errors import MusabridgeError, blaming, naming_files
+from musabridge.core.progress import showing
 
 # Its time is that of the entry's last use.
 MARKER = "complete"
@@ -56,10 +56,6 @@ def check_writable(folder: Path | None = None) -> None:
             f"The build cache {folder} cannot be written: {error.strerror}.",
             f"Set {settings.CACHE_DIR} to a writable folder, or fill this one first with `musabridge build`.",
         ) from None
-
-
-def say(message: str) -> None:
-    print(f"musabridge: {message}\n", end="", file=sys.stderr, flush=True)  # In one piece, for threads.
 
 
 def remove(path: Path) -> None:
@@ -116,8 +112,8 @@ class Entry:
             try:
                 lock.acquire(timeout=1)
             except filelock.Timeout:
-                say("waiting for another process to finish building")
-                lock.acquire()
+                with showing("waiting for another process to finish building", after=0):
+                    lock.acquire()
         try:
             yield
         finally:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 # Seconds that a step may take without a word.
@@ -17,14 +17,23 @@ _lock = threading.RLock()
 _shown: list["Progress"] = []
 
 
+def _forget_after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _shown.clear()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
+
+
 def say(message: str) -> None:
     with _lock:
         _write(f"{_ERASE if _shown else ''}musabridge: {message}\n")
 
 
 class Progress:
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self, title: str, measure: Callable[[], str] | None = None) -> None:
+        self._title, self._measure = title, measure
         self._detail = ""
         self._started = time.monotonic()
         self._ended = threading.Event()
@@ -34,9 +43,12 @@ class Progress:
         self._detail = "".join(filter(str.isprintable, detail.strip()))
 
     def _draw(self, width: int) -> None:
-        seconds = f" ({time.monotonic() - self._started:.0f} s)"
-        text = f"musabridge: {self._title}{self._detail and ': '}{self._detail}"
-        _write(f"{_ERASE}{text[: max(width - len(seconds) - 1, 0)]}{seconds}")
+        if self._measure:
+            with suppress(OSError):  # It looks at files that come and go.
+                self.update(self._measure())
+        seconds = f"{time.monotonic() - self._started:.0f} s"
+        state = f" [{', '.join(filter(None, [seconds, self._detail[: width // 2]]))}]"
+        _write(_ERASE + f"musabridge: {self._title}"[: max(width - len(state) - 1, 0)] + state)
 
     def _follow(self, after: float) -> None:
         if after and self._ended.wait(after):
@@ -52,14 +64,16 @@ class Progress:
                     self._draw(_terminal_width())
             self._ended.wait(_REDRAW)
         with _lock:
-            say(f"{self._title} ({time.monotonic() - self._started:.0f} s)")
+            say(f"{self._title} [{time.monotonic() - self._started:.0f} s]")
             _shown.remove(self)
 
 
 @contextmanager
-def showing(title: str, after: float = QUIET) -> Iterator[Progress]:
-    """Shows `title` once the block has run for `after` seconds."""
-    progress = Progress(title)
+def showing(
+    title: str, after: float | None = None, measure: Callable[[], str] | None = None
+) -> Iterator[Progress]:
+    """Shows `title` once the block has run for `after` seconds. `measure` is asked how far it is."""
+    progress, after = Progress(title, measure), QUIET if after is None else after
     follower = threading.Thread(target=progress._follow, args=(after,), daemon=True)
     follower.start()
     try:

@@ -35,7 +35,7 @@ VIEW = _variable(_RUNNING, "MUSABRIDGE_VIEW",
 CUDA_CAPABILITY = _variable(_RUNNING, "MUSABRIDGE_CUDA_CAPABILITY", "The declared CUDA level, such as `8.0`.")
 CUDA_VERSION = _variable(_RUNNING, "MUSABRIDGE_CUDA_VERSION", "The declared CUDA toolkit, `12.4` by default.")
 REPORT = _variable(_RUNNING, "MUSABRIDGE_REPORT",
-    "Switch behind `--report`: at exit, each process prints the operators that fell back to the host.")
+    "Switch behind `--report`: at exit, print [what fell back to the host](report.md), and what it cost.")
 NO_FALLBACK = _variable(_RUNNING, "MUSABRIDGE_NO_FALLBACK",
     "Switch behind `--no-fallback`: an operator that would fall back to the host is an error.")
 NO_KERNELS = _variable(_RUNNING, "MUSABRIDGE_NO_KERNELS",
@@ -106,6 +106,8 @@ INSTALLATION = _variable(_INTERNAL, "MUSABRIDGE_INSTALLATION",
     "Tells the stand-in where musabridge, torch and the SDK lie, so that they can be moved.")
 LENDER = _variable(_INTERNAL, "MUSABRIDGE_LENDER",
     "Where an [isolated build](building.md#pip-build-and-uv) finds the installed torch and musabridge.")
+REPORT_FOLDER = _variable(_INTERNAL, "MUSABRIDGE_REPORT_FOLDER",
+    "Where the processes of one job gather their [report](report.md).")
 for _name in ("CUDACXX", "Torch_ROOT", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_LINKER_LAUNCHER"):
     _variable(_INTERNAL, _name, "Leads [CMake](building.md#cmake) to the stand-in.")
 TORCH_AUTOLOAD = _variable(_INTERNAL, "TORCH_DEVICE_BACKEND_AUTOLOAD",
@@ -115,7 +117,7 @@ TORCH_AUTOLOAD = _variable(_INTERNAL, "TORCH_DEVICE_BACKEND_AUTOLOAD",
 # What a child needs in order to use the same provider in the same way.
 INHERITED = (
     *TABLE[_RUNNING], *TABLE[_EMULATOR].keys() - {CUDA_HOME},
-    CACHE_DIR, CACHE_LIMIT, CUDA_TOOLKIT, PYTHON, INSTALLATION, TORCH_AUTOLOAD,
+    CACHE_DIR, CACHE_LIMIT, CUDA_TOOLKIT, PYTHON, INSTALLATION, REPORT_FOLDER, TORCH_AUTOLOAD,
 )  # fmt: skip
 
 

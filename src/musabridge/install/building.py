@@ -75,10 +75,10 @@ class Project:
             return self.recipe.extra_files(self._source, folder, progress)
 
     @contextmanager
-    def _backend(self, title: str, **delay: float) -> Iterator[ProjectBuilder]:
+    def _backend(self, title: str, after: float | None = None) -> Iterator[ProjectBuilder]:
         try:
             # The backend's warnings would be raised again here. They are for the project's authors.
-            with showing(title, **delay) as self._progress, warnings.catch_warnings():
+            with showing(title, after) as self._progress, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 yield ProjectBuilder(self._source, sys.executable, self._run)
         except BuildBackendException as error:

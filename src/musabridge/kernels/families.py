@@ -11,10 +11,11 @@ from pathlib import Path
 
 from musabridge import kernels
 from musabridge.compile_cache import compiler, eviction, keys
-from musabridge.compile_cache.cache import Entry, cache_root, is_read_only, say
+from musabridge.compile_cache.cache import Entry, cache_root, is_read_only
 from musabridge.core import settings
 from musabridge.core.atomic import atomic_write
 from musabridge.core.errors import MusabridgeError
+from musabridge.core.progress import showing
 
 SOURCES = Path(__file__).with_name("csrc")
 FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fno-strict-aliasing", "-fvisibility=hidden")
@@ -64,14 +65,14 @@ class Family:
             with entry.building():
                 if not entry.is_complete([LIBRARY]):
                     entry.clear()
-                    self._compile(entry.path, architectures)
+                    with showing(f"compiling the {self.name} kernels into {cache_root()} (once)", after=0):
+                        self._compile(entry.path, architectures)
                     entry.publish()
             eviction.enforce_limit(entry)
         return entry.path
 
     def _compile(self, folder: Path, architectures: Sequence[str]) -> None:
         tools, started = _tools(), time.monotonic()
-        say(f"compiling the {self.name} kernels into {cache_root()} (once)")
         # A name of its own, since the compiler of a killed build may still be writing.
         source, code = folder / f"{self.name}.mu", folder / f"{os.getpid()}-{started}.o"
         atomic_write(source, self.source())

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 from musabridge.compile_cache import eviction, keys
-from musabridge.compile_cache.cache import Entry, remove, say
+from musabridge.compile_cache.cache import Entry, remove
 from musabridge.core.errors import MusabridgeError, naming_files
+from musabridge.core.progress import say
 from musabridge.emulator.mcc import layout
 
 # Never installed beside torch, whose own wheels of CUDA use the same folders.

@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "launching.h"
+#include "watching.h"
 
 namespace musabridge {
 
@@ -27,6 +28,9 @@ inline void bind_router(pybind11::module_& module) {
   module.def("route_names", route_names);
   module.def("forbid_fallbacks", forbid_fallbacks);
   module.def("fallback_counts", fallback_counts);
+  module.def("watch_fallbacks", Watch::start);
+  module.def("stop_watching_fallbacks", Watch::stop);
+  module.def("place_of", Watch::place_of);
 }
 
 }  // namespace musabridge

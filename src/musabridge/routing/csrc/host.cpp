@@ -2,7 +2,9 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <chrono>
 #include <set>
 
 #include "plans.h"
@@ -14,6 +16,7 @@ struct Fallbacks {
   std::mutex mutex;
   std::map<std::string, int64_t> counts;
   std::atomic<bool> forbidden = false;
+  std::atomic<void (*)(const std::string&, double)> watcher = nullptr;
 }& fallbacks = *new Fallbacks;
 
 bool is_written(const c10::Argument& argument) {
@@ -203,10 +206,8 @@ bool has_host_kernel(const c10::OperatorHandle& op) {
          op.hasComputedKernelForDispatchKey(SparseCsrCPU);
 }
 
-void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device) {
+static void make_trip(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
-  note_fallback(name_of(op), [&] { return describe(arguments); });
-
   Mirror mirror;
   torch::jit::Stack host;
   try {
@@ -225,7 +226,13 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::D
   }
 }
 
-void note_fallback(const std::string& name, const std::function<std::string()>& describe_operands) {
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device) {
+  const auto operands = [&] { return describe(torch::jit::last(stack, op.schema().arguments().size())); };
+  fall_back(name_of(op), device, operands, [&] { make_trip(op, stack, device); });
+}
+
+void fall_back(const std::string& name, c10::Device device,
+               const std::function<std::string()>& describe_operands, const std::function<void()>& trip) {
   spoil_plan();
   if (any_capture_underway()) {
     refuse_capture(c10::str(name, "(", describe_operands(), ")"),
@@ -234,9 +241,20 @@ void note_fallback(const std::string& name, const std::function<std::string()>& 
   TORCH_CHECK(!fallbacks.forbidden, name, "(", describe_operands(),
               ") has no MUSA kernel, and falling back to the host is forbidden.\n",
               "  Remedy: run without --no-fallback, or avoid this operator or dtype.");
-  std::lock_guard lock(fallbacks.mutex);
-  ++fallbacks.counts[name];
+  {
+    std::lock_guard lock(fallbacks.mutex);
+    ++fallbacks.counts[name];
+  }
+  const auto watcher = fallbacks.watcher.load();
+  if (!watcher) return trip();
+  // The first copy would wait for the kernels before it, and their time is not this operator's.
+  c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  trip();
+  watcher(name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }
+
+void time_fallbacks(void (*watcher)(const std::string&, double)) { fallbacks.watcher = watcher; }
 
 void forbid_fallbacks(bool forbidden) { fallbacks.forbidden = forbidden; }
 

@@ -95,8 +95,11 @@ void let_autocast_narrow_float64();
 
 bool has_host_kernel(const c10::OperatorHandle& op);
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device);
-// Counts a trip to the host, or throws if they are forbidden.
-void note_fallback(const std::string& name, const std::function<std::string()>& describe_operands);
+// Counts and makes a trip to the host, or throws if they are forbidden.
+void fall_back(const std::string& name, c10::Device device,
+               const std::function<std::string()>& describe_operands, const std::function<void()>& trip);
+// `watcher` is told of each trip after it.
+void time_fallbacks(void (*watcher)(const std::string& name, double seconds));
 void forbid_fallbacks(bool forbidden);
 std::map<std::string, int64_t> fallback_counts();
 // The 16-bit type of all floating operands, if they share one.

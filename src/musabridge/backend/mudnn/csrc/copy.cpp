@@ -101,8 +101,8 @@ void copy_on_device(const Tensor& to, const Tensor& from) {
     return copy_on_device(at::real(to), from);
   }
   if (convert_with_kernel(to, from)) return;
-  note_fallback("copy_", [&] { return describe({to, from}); });
-  copy_stored(to, from.cpu(), false);
+  const auto operands = [&] { return describe({to, from}); };
+  fall_back("copy_", to.device(), operands, [&] { copy_stored(to, from.cpu(), false); });
 }
 
 void upload(const Tensor& to, const Tensor& from, bool non_blocking) {
