@@ -40,6 +40,8 @@ NO_FALLBACK = _variable(_RUNNING, "MUSABRIDGE_NO_FALLBACK",
     "Switch behind `--no-fallback`: an operator that would fall back to the host is an error.")
 NO_KERNELS = _variable(_RUNNING, "MUSABRIDGE_NO_KERNELS",
     "Switch: operators pass over [musabridge's own kernels](operators.md#our-kernels), which need mcc.")
+NO_MATE = _variable(_RUNNING, "MUSABRIDGE_NO_MATE",
+    "Switch: [flash_attn](flash-attn.md#what-computes-a-call) does not use the vendor's `mate`.")
 _variable(_RUNNING, "MUSA_LAUNCH_BLOCKING",
     "Switch: every launch waits, so that an error is raised by the call that caused it.")
 SDK_ROOTS = (

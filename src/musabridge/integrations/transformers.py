@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from musabridge.patching import Journal, patch
 
 _TRANSFORMERS = "transformers.utils.import_utils"
 _ARGUMENTS = "transformers.training_args"
+_OLDEST_FLASH_ATTN = "2.3.3"
 
 
 def _forget_answers() -> None:
@@ -27,6 +29,22 @@ def _transformers(journal: Journal) -> None:
     journal.on_undo(_forget_answers)
     # Told of CUDA, it would swap layers for kernels from its hub, which are built for NVIDIA's cards.
     journal.set_item(os.environ, "USE_HUB_KERNELS", os.environ.get("USE_HUB_KERNELS", "0"))
+
+
+def _has_flash_attention(original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+    is_recent = sys.modules[_TRANSFORMERS].is_flash_attn_greater_or_equal(_OLDEST_FLASH_ATTN)
+    return original(*args, **kwargs) or bool(is_recent and vars(torch)["musa"].is_available())
+
+
+@patch("transformers.flash_attn", after=_TRANSFORMERS, optional=True)
+def _flash_attention(journal: Journal) -> None:
+    module = sys.modules[_TRANSFORMERS]
+    # Some releases list the installed packages once, at import, which may have been before the activation.
+    listed = getattr(module, "PACKAGE_DISTRIBUTION_MAPPING", {})
+    journal.set_item(listed, "flash_attn", listed.get("flash_attn", ["flash_attn"]))
+    if capabilities.current().is_known_to_libraries:
+        # Older releases accept flash_attn only with CUDA, and on torch_musa they are told that there is none.
+        journal.wrap(module, "is_flash_attn_2_available", _has_flash_attention)
 
 
 @patch("transformers.Trainer", after=_ARGUMENTS)

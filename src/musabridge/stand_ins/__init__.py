@@ -11,10 +11,11 @@ from pathlib import Path
 
 from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal, Patch
+from musabridge.stand_ins.flash import installed
 from musabridge.stand_ins.nvml import hooks
 
 # By the module's name, which is also its patch's.
-_FOLDERS = {name: str(Path(__file__).with_name(name)) for name in ("torchada", "pynvml")}
+_FOLDERS = {name: str(Path(__file__).with_name(name)) for name in ("torchada", "pynvml", "flash_attn")}
 _withdrawn: set[str] = set()
 
 
@@ -23,12 +24,25 @@ def offer(besides: Collection[str]) -> None:
         sys.path.insert(0, _FOLDERS["torchada"])
     if "pynvml" not in besides:
         _offer_nvml(Journal())
+    if "flash_attn" not in besides:
+        _offer_flash_attn(Journal())
 
 
 def _offer_nvml(journal: Journal) -> None:
     """Last on the path: an installed pynvml has more names, and works through the hooks."""
     journal.insert(sys.path, len(sys.path), _FOLDERS["pynvml"])
     hooks.install(journal, is_wanted=lambda: "pynvml" not in _withdrawn)
+
+
+def _offer_flash_attn(journal: Journal) -> None:
+    """An installed flash_attn wins, unless it needs NVIDIA's cards."""
+    folder = _FOLDERS["flash_attn"]
+    if "flash_attn" in sys.modules or folder in sys.path:
+        return
+    if (source := installed.source_of("flash_attn")) is None:
+        journal.insert(sys.path, len(sys.path), folder)
+    elif installed.needs_nvidia(source.parent):
+        journal.insert(sys.path, 0, folder)
 
 
 def withdraw(names: Collection[str]) -> None:
@@ -47,6 +61,11 @@ def _is_ours(name: str) -> bool:
 def _forget(name: str) -> None:
     for each in [each for each in sys.modules if each.partition(".")[0] == name]:
         del sys.modules[each]
+
+
+def _forget_if_ours(name: str) -> None:
+    if name in sys.modules and _is_ours(name):
+        _forget(name)
 
 
 def check_no_other_layer() -> None:
@@ -69,9 +88,18 @@ def _torchada(journal: Journal) -> None:
 def _nvml(journal: Journal) -> None:
     from musabridge.stand_ins.nvml import torch_cuda
 
-    journal.on_undo(lambda: "pynvml" in sys.modules and _is_ours("pynvml") and _forget("pynvml"))  # type: ignore[func-returns-value]
+    journal.on_undo(functools.partial(_forget_if_ours, "pynvml"))
     _offer_nvml(journal)
     torch_cuda.patch(journal)
 
 
-PATCHES = [Patch("torchada", _torchada, "torch"), Patch("pynvml", _nvml, "torch")]
+def _flash_attn(journal: Journal) -> None:
+    journal.on_undo(functools.partial(_forget_if_ours, "flash_attn"))
+    _offer_flash_attn(journal)
+
+
+PATCHES = [
+    Patch("torchada", _torchada, "torch"),
+    Patch("pynvml", _nvml, "torch"),
+    Patch("flash_attn", _flash_attn, "torch"),
+]
