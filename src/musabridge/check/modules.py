@@ -62,7 +62,9 @@ class Modules:
         """
         nodes = [_inside(each, name) for each in search_path] + ([ROOT] if name == self._root_name else [])
         # A file that imports its own name means another module. A package may well import itself.
-        modules = (each for each in nodes if each in self._packages or (each in self._modules and each != importer))
+        modules = (
+            each for each in nodes if each in self._packages or (each in self._modules and each != importer)
+        )
         return next(modules, None) or next((each for each in nodes if each in self._folders), None)
 
     def is_module(self, node: str) -> bool:

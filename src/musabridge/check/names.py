@@ -66,7 +66,11 @@ class Names:
         if name == "torch" or nvidia_packages.is_top_level(name):
             return name
         # A script inside a package imports its neighbours by their bare names.
-        return node or self._modules.find(name, [self._modules.relative(self._file, 1) or ROOT], self._node) or name
+        return (
+            node
+            or self._modules.find(name, [self._modules.relative(self._file, 1) or ROOT], self._node)
+            or name
+        )
 
     def import_all(self, module: str) -> None:
         if module.partition(".")[0] == "torch":

@@ -163,12 +163,16 @@ class Project:
         starts += [file.node for file in own if file.node not in known]
         self._run = reach.surely(starts)
         # A function that the project never calls is there for its users, or is called in a way not seen here.
-        offered = (file.node + scope for file in every if file.node in self._run for scope in file.reading.scopes)
+        offered = (
+            file.node + scope for file in every if file.node in self._run for scope in file.reading.scopes
+        )
         self._callable = reach.surely([*starts, *(each for each in offered if not reach.is_used(each))])
 
     def _is_entry(self, file: _File) -> bool:
         """Whether users come to this file first, even if the project's other files use it too."""
-        is_top_package = file.path.name == "__init__.py" and self._modules.package_of(file.below_root) == file.node
+        is_top_package = (
+            file.path.name == "__init__.py" and self._modules.package_of(file.below_root) == file.node
+        )
         return file.reading.is_script or file.path.suffix != ".py" or is_top_package
 
     def _excuse(self, file: _File, site: Site) -> str:
@@ -191,7 +195,11 @@ class Project:
         for file in self._files.values():
             for site in file.reading.sites:
                 problem, is_handled = site.problem, site.guard is Guard.HANDLED
-                excuse = "The program asks first, or catches the error." if is_handled else self._excuse(file, site)
+                excuse = (
+                    "The program asks first, or catches the error."
+                    if is_handled
+                    else self._excuse(file, site)
+                )
                 severity = _SEVERITIES[problem.effect][2 if is_handled else bool(excuse)]
                 is_lowered = severity != _SEVERITIES[problem.effect][0]
                 parts = (problem.message, excuse if is_lowered else "", site.place and f"({site.place})")

@@ -82,11 +82,15 @@ def _for_stand_in(dotted: str, target: Target) -> list[Problem]:
         return []
     while words and (folder / words[0]).is_dir():
         folder /= words.pop(0)
-    source = folder / (f"{words.pop(0)}.py" if words and (folder / f"{words[0]}.py").is_file() else "__init__.py")
+    source = folder / (
+        f"{words.pop(0)}.py" if words and (folder / f"{words[0]}.py").is_file() else "__init__.py"
+    )
     if not words or words[0] in _names_in(source):
         return []
     message = f"musabridge's stand-in for {name} has no {dotted}."
-    return [Problem(Effect.BREAKS, "nvidia-import", message, "Use torch's own layers there.", _MissingPart, name)]
+    return [
+        Problem(Effect.BREAKS, "nvidia-import", message, "Use torch's own layers there.", _MissingPart, name)
+    ]
 
 
 @functools.cache

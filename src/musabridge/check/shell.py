@@ -27,9 +27,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _OPENING, _CLOSING = ("if", "case", "{"), ("fi", "esac", "}")
 # Words after which a command, or an assignment for it, follows.
 _LEADING = "! command do elif else env exec nohup srun sudo then time while".split()
-_PIP = re.compile(
-    r"(?:\S+ -m |uv )?(?:\S*/)?(?:pip[\d.]* (?:-\S+ )*install) |(?:uv|poetry) add "
-)
+_PIP = re.compile(r"(?:\S+ -m |uv )?(?:\S*/)?(?:pip[\d.]* (?:-\S+ )*install) |(?:uv|poetry) add ")
 _CONDA = re.compile(r"(?:conda|mamba|micromamba) (?:install|create) ")
 
 

@@ -98,7 +98,9 @@ def _target(args: argparse.Namespace, sdk: Sdk | None) -> "Target":
     # The cards are listed oldest first, and the oldest lacks most.
     named = [each for each in cards.CARDS.values() if each.architecture.name in (args.arch or ())]
     card = cards.CARDS[args.target_card] if args.target_card else next(iter(named), cards.DEFAULT)
-    target = Target(Version(OLDEST_TORCH), Path(stand_ins.__file__).parent, card, _release(release) if release else None)
+    target = Target(
+        Version(OLDEST_TORCH), Path(stand_ins.__file__).parent, card, _release(release) if release else None
+    )
     if not (installed or sdk):
         return target
     backends = Provider("torch_musa" if installed else "sdk").capabilities.triton_backends
