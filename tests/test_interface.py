@@ -34,7 +34,7 @@ IMPORTS = {
 FLAGS = {
     "build": "--card --emulate",
     "cache": "",
-    "check": "--arch --compile --json",
+    "check": "--arch --card --compile --env --json --sarif --torch-musa",
     "doctor": "--card --emulate --json",
     "install": "--card --dry-run --emulate --find-links --index-url --no-deps --no-index --work-dir",
     "ops": "--json",
@@ -100,7 +100,7 @@ def test_variables():
 def test_the_keys_of_check(tmp_path):
     (tmp_path / "k.cu").write_text('__device__ void f() { asm("wgmma.fence.sync.aligned;"); }')
     report = json.loads(cli("check", "--json", tmp_path, status=1).stdout)
-    assert not missing("files findings sdk", report)
+    assert not missing("card files findings provider reasons sdk skipped verdict", report)
     assert not missing("kind line message path remedy severity", report["findings"][0])
 
 

@@ -157,10 +157,12 @@ def read_setup(tree: ast.Module, target: Target, reading: Reading) -> None:
 
 
 def read_conda(data: bytes, folder: Path, target: Target) -> Reading:
-    reading = Reading()
+    reading, text = Reading(), text_of(data)
+    if "dependencies" not in text:  # Other programs' settings have such names too.
+        return reading
     try:
         # Unlike loading, composing keeps each value's line.
-        document = yaml.compose(text_of(data), yaml.SafeLoader)
+        document = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark, cause = (
             getattr(error, "problem_mark", None),

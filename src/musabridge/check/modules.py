@@ -1,7 +1,7 @@
 """Which of the project's own files an import means.
 
-A *node* names a file or something in it. `/` stands for the checked folder, so `/src/net/layers.Block.step` is
-the method `step` of a class in `src/net/layers.py`. A package's node is that of its `__init__.py`.
+A *node* names a file or something in it. `/` is the checked folder, so `/src/net/layers.Block.step` is the
+method `step` of a class in `src/net/layers.py`. A package's node is that of its `__init__.py`.
 """
 
 import re

@@ -9,33 +9,21 @@ import functools
 import gc
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from musabridge.check import files, manifests, notebooks, requirements, shell
+from musabridge.check import files
 from musabridge.check.files import Kind
 from musabridge.check.modules import Modules, node_of
-from musabridge.check.python import PythonReader
 from musabridge.check.reach import Reach
+from musabridge.check.readers import Readers
 from musabridge.check.reading import Effect, Guard, Link, Problem, Reading, Site
 from musabridge.check.target import Target
-from musabridge.core import nvidia_packages
 from musabridge.core.awareness import AWARE_PACKAGES
-from musabridge.core.errors import MusabridgeError, blaming
 from musabridge.port.findings import Finding, Severity
 from musabridge.port.tree import Skipped, Tree
 
-# Notebooks hold images. Parsing takes about fifty times a file's size in memory.
-_MAX_MIB = {Kind.NOTEBOOK: 256, Kind.PYTHON: 16}
-_MAX_OTHER_MIB = 1
-_READERS: dict[Kind, Callable[[bytes, Path, Target], Reading]] = {
-    Kind.SHELL: shell.read,
-    Kind.REQUIREMENTS: requirements.read,
-    Kind.PYPROJECT: manifests.read_pyproject,
-    Kind.SETUP_CFG: manifests.read_setup_cfg,
-    Kind.CONDA: manifests.read_conda,
-}
 # A package that imports one of these is not told of CUDA.
 _MAKE_AWARE = {"torch_musa", "torchada"}
 # For a problem that the project is sure to meet, one that it may meet, and one that it handles.
@@ -73,7 +61,7 @@ class _File:
 
 class Project:
     def __init__(self, tree: Tree, target: Target) -> None:
-        self._root, self._target = tree.root, target
+        self._root = tree.root
         self.kinds = find_files(tree)
         self.skipped = [
             Skipped(str(entry), f"it is a link to {os.path.realpath(entry)}, which is outside the folder")
@@ -85,12 +73,16 @@ class Project:
         self._modules = Modules(python, tree.root.resolve().name)
         if tree.is_folder:
             self._set_aside()
+        readers = Readers(self._modules, target)
         waiting = list(self._files.values())
         with _without_collection():
             while waiting:
-                file = waiting.pop()
-                file.reading = self._read(file)
-                waiting += self._include(file)
+                readings = readers.read_all(
+                    [(each.path, each.below_root, self.kinds[each.path]) for each in waiting]
+                )
+                for file, reading in zip(waiting, readings, strict=True):
+                    file.reading = reading
+                waiting = [included for file in waiting for included in self._include(file)]
             self._find_reach()
 
     def _set_aside(self) -> None:
@@ -106,24 +98,6 @@ class Project:
             elif file.below_root in extras:
                 file.aside = "This list is installed only on request."
 
-    def _read(self, file: _File) -> Reading:
-        kind, reading = self.kinds[file.path], Reading()
-        try:
-            if kind is Kind.LIBRARY:
-                reading.add(_for_binary(file.path), 1)
-                return reading
-            data = _bytes_of(file.path, _MAX_MIB.get(kind, _MAX_OTHER_MIB))
-        except MusabridgeError as error:
-            reading.add_unreadable(error.cause, error.remedy)
-            return reading
-        if kind in _READERS:
-            return _READERS[kind](data, file.path.parent, self._target)
-        reader = PythonReader(file.below_root, self._modules, self._target)
-        if kind is Kind.NOTEBOOK:
-            return notebooks.read(data, reader, self._target)
-        reader.read(data)
-        return reader.reading
-
     def _include(self, file: _File) -> Iterator[_File]:
         """Links the lists that a file includes, and yields those that were not known."""
         for named, line in file.reading.included:
@@ -134,10 +108,8 @@ class Project:
                 file.reading.add([Problem(Effect.DIFFERS, "unreadable", message, "Check the name.")], line)
                 continue
             if path not in self._files:
-                self.kinds[path], self._files[path] = (
-                    Kind.REQUIREMENTS,
-                    _File(path, below_root, aside=file.aside),
-                )
+                self.kinds[path] = Kind.REQUIREMENTS
+                self._files[path] = _File(path, below_root, aside=file.aside)
                 yield self._files[path]
             file.reading.links.add(Link("", node_of(below_root), Guard.NONE))
 
@@ -229,24 +201,3 @@ def _without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _bytes_of(path: Path, max_mib: int) -> bytes:
-    with blaming(path, "read", "Make the file readable."):
-        if path.stat().st_size > max_mib << 20:
-            raise MusabridgeError(
-                f"{path} is over the limit of {max_mib} MiB for such a file.",
-                "Move its data to a file of its own.",
-            )
-        return path.read_bytes()
-
-
-def _for_binary(path: Path) -> list[Problem]:
-    if not (evidence := nvidia_packages.binary_evidence(path)):
-        return []
-    message = f"{path.name} was built for NVIDIA's cards: it {evidence}."
-    return [
-        Problem(
-            Effect.BREAKS, "nvidia-binary", message, "Delete it, and build it again under `musabridge run`."
-        )
-    ]

@@ -1,15 +1,14 @@
 """Reads Python: its imports, calls and values, each with what guards it."""
 
 import ast
-import builtins
 import re
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
-from typing import NamedTuple
 
 from musabridge.check import conditions, manifests, rules
+from musabridge.check.context import Context, errors_caught, errors_named
 from musabridge.check.modules import ROOT, Modules, node_of
 from musabridge.check.names import Bindings, Names
 from musabridge.check.reading import Effect, Guard, Link, Problem, Reading, Site
@@ -25,23 +24,6 @@ _ENVIRONMENT = re.compile(r"(?i).*(env|environ|environment|env_vars)")
 _OPTIONAL_IMPORTS = re.compile(r"(?i).*(optional|safe|try|maybe)_?import")
 
 
-class _Context(NamedTuple):
-    scope: str = ""
-    guard: Guard = Guard.NONE
-    caught: tuple[type[BaseException], ...] = ()
-    # A condition has asked whether some package is there.
-    has_asked: bool = False
-
-    def under(self, guard: Guard) -> "_Context":
-        return self._replace(guard=guard) if guard > self.guard else self
-
-    def guard_against(self, error: type[BaseException] | None) -> Guard:
-        is_handled = error and (
-            issubclass(error, self.caught) or (self.has_asked and error is ModuleNotFoundError)
-        )
-        return Guard.HANDLED if is_handled else self.guard
-
-
 class PythonReader:
     """Reads a file, or a notebook's cells one after another."""
 
@@ -52,14 +34,14 @@ class PythonReader:
         self._names = Names(file, modules)
         self._facts = conditions.facts(target)
         # Functions are read after the code around them, whose later names they can use.
-        self._waiting: list[tuple[Function, _Context, Bindings, str]] = []
+        self._waiting: list[tuple[Function, Context, Bindings, str]] = []
 
     def read(self, source: bytes | str) -> None:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Those about the project's escape sequences.
                 tree = ast.parse(source)
-            self._block(tree.body, _Context())
+            self._block(tree.body, Context())
             self._read_functions()
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             self._waiting.clear()
@@ -87,17 +69,17 @@ class PythonReader:
             self._block(function.body, context)
         self._names.bindings = module
 
-    def _note(self, problems: Iterable[Problem], node: ast.stmt | ast.expr, context: _Context) -> None:
+    def _note(self, problems: Iterable[Problem], node: ast.stmt | ast.expr, context: Context) -> None:
         for problem in problems:
             self.reading.sites.append(
                 Site(problem, node.lineno, context.guard_against(problem.raises), context.scope)
             )
 
-    def _link(self, meaning: str | None, context: _Context) -> None:
+    def _link(self, meaning: str | None, context: Context) -> None:
         if meaning and meaning.startswith(ROOT):
             self.reading.links.add(Link(context.scope, meaning, context.guard_against(ModuleNotFoundError)))
 
-    def _block(self, body: Sequence[ast.stmt], context: _Context, owner: str = "") -> None:
+    def _block(self, body: Sequence[ast.stmt], context: Context, owner: str = "") -> None:
         """`owner` is the scope of the class whose body this is."""
         for node in body:
             match node:
@@ -135,7 +117,7 @@ class PythonReader:
                 case _ if hasattr(node, "handlers"):  # `try`, also with `except*`.
                     self._try(node, context, owner)  # type: ignore[arg-type]
 
-    def _definition(self, node: Function | ast.ClassDef, context: _Context, owner: str) -> None:
+    def _definition(self, node: Function | ast.ClassDef, context: Context, owner: str) -> None:
         for decorator in node.decorator_list:
             self._expression(decorator if isinstance(decorator, ast.Call) else _called(decorator), context)
         scope = (
@@ -153,7 +135,7 @@ class PythonReader:
         else:
             self._waiting.append((node, inside, self._names.bindings, owner))
 
-    def _import(self, node: ast.Import | ast.ImportFrom, context: _Context) -> None:
+    def _import(self, node: ast.Import | ast.ImportFrom, context: Context) -> None:
         names = self._names
         for alias in node.names:
             if isinstance(node, ast.Import):
@@ -177,14 +159,14 @@ class PythonReader:
             if bound:
                 names.bindings[name] = bound
 
-    def _imported(self, module: str | None, node: ast.stmt | ast.expr, context: _Context) -> None:
+    def _imported(self, module: str | None, node: ast.stmt | ast.expr, context: Context) -> None:
         if module and module.startswith(ROOT):
             self._link(module, context)
         elif module:
             self._note(rules.for_import(module, self._target), node, context)
             self.reading.imports.add(module.partition(".")[0])
 
-    def _assignment(self, targets: Sequence[ast.expr], value: ast.expr, context: _Context) -> None:
+    def _assignment(self, targets: Sequence[ast.expr], value: ast.expr, context: Context) -> None:
         self._values([value], context)
         meaning = self._names.meaning(value)
         for target in targets:
@@ -200,14 +182,14 @@ class PythonReader:
             or _ENVIRONMENT.fullmatch(_last_word(node))
         )
 
-    def _variable(self, name: ast.expr | None, value: ast.expr, context: _Context) -> None:
+    def _variable(self, name: ast.expr | None, value: ast.expr, context: Context) -> None:
         if name and _text(name):
             self._note(rules.for_variable(_text(name), _text(value)), name, context)
 
     def _known(self, test: ast.expr) -> conditions.Known | None:
         return conditions.evaluate(test, lambda node: self._facts.get(self._names.meaning(node) or ""))
 
-    def _branches(self, test: ast.expr, context: _Context) -> tuple[_Context, _Context]:
+    def _branches(self, test: ast.expr, context: Context) -> tuple[Context, Context]:
         """Where the test is true, and where it is false."""
         if known := self._known(test):
             taken, other = context.under(known.guard), context.under(Guard.HANDLED)
@@ -218,7 +200,7 @@ class PythonReader:
             return either, asked if conditions.asks_for_a_package(test.operand) else either
         return asked if conditions.asks_for_a_package(test) else either, either
 
-    def _if(self, node: ast.If, context: _Context, owner: str) -> _Context:
+    def _if(self, node: ast.If, context: Context, owner: str) -> Context:
         """Returns the context of what follows, which a branch that leaves early guards too."""
         self._expression(node.test, context)
         self.reading.is_script |= conditions.is_main_check(node.test)
@@ -229,7 +211,7 @@ class PythonReader:
         self._block(node.orelse, when_false, owner)
         return when_false if isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break) else context
 
-    def _demand(self, test: ast.expr, wanted: bool, error: type[BaseException], context: _Context) -> None:
+    def _demand(self, test: ast.expr, wanted: bool, error: type[BaseException], context: Context) -> None:
         known = self._known(test)
         if known and known.asks_the_card and bool(known.value) is not wanted:
             card, level = self._target.card.name, "{}.{}".format(*self._target.level)
@@ -249,9 +231,9 @@ class PythonReader:
                 return (self._names.meaning(function) or _last_word(function)) in _EXITS
         return False
 
-    def _try(self, node: ast.Try, context: _Context, owner: str) -> None:
+    def _try(self, node: ast.Try, context: Context, owner: str) -> None:
         caught = [
-            error for each in node.handlers if not self._stops(each.body) for error in _errors(each.type)
+            error for each in node.handlers if not self._stops(each.body) for error in errors_caught(each)
         ]
         self._block(node.body, context._replace(caught=(*context.caught, *caught)), owner)
         for handler in node.handlers:
@@ -264,17 +246,17 @@ class PythonReader:
         )
         self._block(node.finalbody, context, owner)
 
-    def _with(self, items: Sequence[ast.withitem], context: _Context) -> _Context:
+    def _with(self, items: Sequence[ast.withitem], context: Context) -> Context:
         for item in items:
             self._expression(manager := item.context_expr, context)
             if isinstance(manager, ast.Call):
                 if self._names.meaning(manager.func) == "contextlib.suppress":
-                    context = context._replace(caught=(*context.caught, *_errors(ast.Tuple(manager.args))))
+                    context = context._replace(caught=(*context.caught, *errors_named(manager.args)))
                 elif _OPTIONAL_IMPORTS.match(_last_word(manager.func)):
                     context = context._replace(has_asked=True)
         return context
 
-    def _values(self, nodes: Iterable[ast.expr], context: _Context) -> None:
+    def _values(self, nodes: Iterable[ast.expr], context: Context) -> None:
         """Expressions whose results are used. A dtype that is only compared, or listed in a table, is not."""
         for node in nodes:
             if type(node) is ast.Constant:
@@ -288,7 +270,7 @@ class PythonReader:
             else:
                 self._expression(node, context)
 
-    def _expression(self, root: ast.AST, context: _Context) -> None:
+    def _expression(self, root: ast.AST, context: Context) -> None:
         # A loop, because a long sum or chain of calls is deeper than Python's stack.
         waiting = [root]
         while waiting:
@@ -314,7 +296,7 @@ class PythonReader:
             else:
                 waiting += ast.iter_child_nodes(node)
 
-    def _call(self, node: ast.Call, context: _Context) -> None:
+    def _call(self, node: ast.Call, context: Context) -> None:
         self._values(node.args, context)
         self._values([each.value for each in node.keywords], context)
         word = _last_word(node.func)
@@ -346,7 +328,7 @@ class PythonReader:
         for keyword in node.keywords:
             self._option(keyword, context)
 
-    def _option(self, keyword: ast.keyword, context: _Context) -> None:
+    def _option(self, keyword: ast.keyword, context: Context) -> None:
         match keyword:
             case ast.keyword("bf16", ast.Constant(True)):
                 self._note(rules.for_text("bf16", self._target), keyword.value, context)
@@ -356,7 +338,7 @@ class PythonReader:
                 for name, value in zip(names, values, strict=True):
                     self._variable(name, value, context)
 
-    def _environment_call(self, node: ast.Call, name: str, context: _Context) -> None:
+    def _environment_call(self, node: ast.Call, name: str, context: Context) -> None:
         if name != "os.putenv" and not (
             isinstance(node.func, ast.Attribute) and self._is_environment(node.func.value)
         ):
@@ -389,21 +371,9 @@ def _text(node: ast.expr) -> str:
 
 
 def _is_on_cpu(call: ast.Call) -> bool:
-    return any(
-        isinstance(each, ast.Attribute) and each.attr in ("cpu", "from_numpy") for each in ast.walk(call)
-    )
+    parts = (each for each in ast.walk(call) if isinstance(each, ast.expr))
+    return any(_last_word(each) in ("cpu", "from_numpy") or _text(each) == "cpu" for each in parts)
 
 
 def _is_off(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and not node.value
-
-
-def _errors(node: ast.expr | None) -> list[type[BaseException]]:
-    """The built-in errors that an `except` names."""
-    if node is None:
-        return [BaseException]
-    named = [
-        getattr(builtins, _last_word(each), None)
-        for each in (node.elts if isinstance(node, ast.Tuple) else [node])
-    ]
-    return [each for each in named if isinstance(each, type) and issubclass(each, BaseException)]

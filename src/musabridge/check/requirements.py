@@ -14,6 +14,8 @@ from musabridge.check import rules
 from musabridge.check.reading import Effect, Problem, Reading, text_of
 from musabridge.check.target import Target
 
+# Longer than any address that servers take.
+_MAX_LENGTH = 4096
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _INDEX_OPTIONS = ("-i", "-f", "--index", "--index-url", "--extra-index-url", "--find-links")
 _INCLUDING_OPTIONS = ("-r", "--requirement", "--requirements")
@@ -31,6 +33,8 @@ _CONDA = re.compile(r"(?:[\w/.-]+::)?([\w.-]+)\s*(?:(==?)\s*([\d.]+\d)[.*]*(?:[=
 
 def for_requirement(text: str, target: Target) -> list[Problem] | None:
     """None if the text is neither a requirement nor an address."""
+    if len(text) > _MAX_LENGTH:
+        return None
     try:
         requirement = Requirement(text)
     except InvalidRequirement:

@@ -65,7 +65,7 @@ def for_import(module: str, target: Target) -> list[Problem]:
     if package.has_stand_in:
         return _for_stand_in(module, target)
     name = next(each for each in package.modules if f"{module}.".startswith(f"{each}."))
-    if package.has_port and target.has_port(name):
+    if package.has_port and target.has_port and target.has_port(name):
         return []
     message = f"{name} runs only on NVIDIA's cards."
     return [Problem(Effect.BREAKS, "nvidia-import", message, package.remedy, ModuleNotFoundError, name)]
@@ -89,7 +89,14 @@ def _for_stand_in(dotted: str, target: Target) -> list[Problem]:
         return []
     message = f"musabridge's stand-in for {name} has no {dotted}."
     return [
-        Problem(Effect.BREAKS, "nvidia-import", message, "Use torch's own layers there.", _MissingPart, name)
+        Problem(
+            Effect.BREAKS,
+            "nvidia-import",
+            message,
+            "Use torch's own functions and layers there.",
+            _MissingPart,
+            name,
+        )
     ]
 
 

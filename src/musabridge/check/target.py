@@ -23,8 +23,8 @@ class Target:
     torch_musa: Version | None = None
     # Whether a Triton for the card is installed. None where this is not the machine with the card.
     has_triton: bool | None = None
-    # Whether a module can be imported here from a build for MUSA.
-    has_port: Callable[[str], bool] = lambda module: False
+    # Tells whether a module can be imported from a build for MUSA. None likewise.
+    has_port: Callable[[str], bool] | None = None
 
     @property
     def level(self) -> tuple[int, int]:

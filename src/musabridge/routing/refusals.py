@@ -39,6 +39,7 @@ GAINED_BY_TORCH_MUSA = dict.fromkeys(
     _cslt_compress _cslt_sparse_mm _cslt_sparse_mm_search _mixed_dtypes_linear _scaled_grouped_mm
     _sparse_semi_structured_addmm _sparse_semi_structured_apply _sparse_semi_structured_apply_dense
     _sparse_semi_structured_linear _sparse_semi_structured_mm _sparse_semi_structured_tile
+    _to_sparse_semi_structured
     """.split(),
     "2.9.1",
 )
