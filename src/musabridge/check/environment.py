@@ -19,7 +19,6 @@ from musabridge.port.findings import Finding, Severity
 _VARIABLES = "environment"
 _KIND = "nvidia-installed"
 _WORK_WITHOUT_THEIR_KERNELS = ("bitsandbytes", "triton")
-_providers = functools.cache(importlib.metadata.packages_distributions)
 
 
 @functools.cache
@@ -28,7 +27,7 @@ def has_port(module: str) -> bool:
     # A mere folder of that name has no origin.
     if not ((spec := importlib.util.find_spec(module)) and spec.origin):
         return False
-    names = _providers().get(module, ())
+    names = importlib.metadata.packages_distributions().get(module, ())
     return not any(
         nvidia_packages.distribution_evidence(importlib.metadata.distribution(name)) for name in names
     )
@@ -49,6 +48,7 @@ def findings(imported: Collection[str] | None, target: Target) -> Iterator[Findi
         for each in reversed(list(importlib.metadata.distributions()))
         if (name := each.metadata["Name"])
     }
+    used = None if imported is None else _distributions_of(imported)
     for name, distribution in sorted(distributions.items()):
         place = str(distribution.locate_file(""))
         try:
@@ -59,7 +59,7 @@ def findings(imported: Collection[str] | None, target: Target) -> Iterator[Findi
         if found:
             severity, why, remedy = found
             message = f"{name} {distribution.version} is installed, and {why}."
-            if severity == "error" and imported is not None and _modules(name).isdisjoint(imported):
+            if severity == "error" and used is not None and name not in used:
                 severity, message = "warning", f"{message} The project does not import it itself."
             yield Finding(place, 1, severity, _KIND, message, remedy)
     for variable, value in sorted(os.environ.items()):
@@ -85,12 +85,7 @@ def _judged(
     return "error", why, rules.REBUILD
 
 
-def _modules(distribution: str) -> set[str]:
-    names = {
-        module for module, names in _providers().items() if distribution in map(canonicalize_name, names)
-    }
-    package = nvidia_packages.for_distribution(distribution)
-    return names | {
-        distribution.replace("-", "_"),
-        *(each.partition(".")[0] for each in (package.modules if package else ())),
-    }
+def _distributions_of(modules: Collection[str]) -> set[str]:
+    """One that records no modules is taken to have its own name."""
+    providers = importlib.metadata.packages_distributions()
+    return {canonicalize_name(name) for module in modules for name in providers.get(module, [module])}

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 from musabridge.check import requirements, rules
 from musabridge.check.reading import Guard, Reading, text_of
@@ -42,18 +42,21 @@ class _Lines:
     """Finds where a value stands, which neither parser says. Each place is given out once."""
 
     def __init__(self, text: str) -> None:
-        self._lines, self._taken = text.split("\n"), set[tuple[str, int]]()
+        self._lines = text.split("\n")
+        self._taken: set[tuple[str, int]] = set()
 
     def of(self, value: str, after: str = "") -> int:
         """`after` is a key that comes before it."""
         key = re.compile(rf"""(^|[\s.\["']){re.escape(after)}["']?\s*[=\]:.]""")
         start = next((index for index, line in enumerate(self._lines) if key.search(line)), 0)
-        name = re.match(r"[\w.:/-]*", value)
-        word = re.compile(rf"""^[^#]*?(?<![\w-]){re.escape(name[0] if name else value)}(?![\w-])""")
-        for index in (*range(start, len(self._lines)), *range(start)):
-            if (value, index) not in self._taken and word.search(self._lines[index]):
-                self._taken.add((value, index))
-                return index + 1
+        order: list[int] = [*range(start, len(self._lines)), *range(start)]
+        # With escapes in it, a value is not in the text as a whole, but its first word is.
+        for text in (value, re.split(r"[^\w.:/-]", value)[0]):
+            pattern = re.compile(rf"^[^#]*?(?<![\w-]){re.escape(text)}(?![\w-])")
+            for index in order:
+                if (value, index) not in self._taken and pattern.search(self._lines[index]):
+                    self._taken.add((value, index))
+                    return index + 1
         return 1
 
 
@@ -78,7 +81,7 @@ def read_pyproject(data: bytes, folder: Path, target: Target) -> Reading:
     lines = _Lines(text)
     for path, guard in _LISTS.items():
         for key, each in _at(document, [*path.split("."), "*"]):
-            if isinstance(each, str) and (problems := requirements.for_requirement(each, target)):
+            if isinstance(each, str) and (problems := requirements.for_listed(each, target)):
                 reading.add(problems, lines.of(each, key), guard)
     for path, guard in _POETRY_TABLES.items():
         for name, wanted in _at(document, [*path.split("."), "*"]):
@@ -86,7 +89,7 @@ def read_pyproject(data: bytes, folder: Path, target: Target) -> Reading:
             # Of Poetry's own forms of a version, only an exact one is looked at.
             version = str(details.get("version", ""))
             each = f"{name}=={version}" if re.fullmatch(r"\d[\w.+]*", version) else name
-            if problems := requirements.for_requirement(each, target):
+            if problems := requirements.for_listed(each, target):
                 reading.add(
                     problems,
                     lines.of(name, "dependencies"),
@@ -125,7 +128,7 @@ def read_setup_cfg(data: bytes, folder: Path, target: Target) -> Reading:
             continue
         # As setuptools splits it.
         for each in map(str.strip, value.split("\n" if "\n" in value else ";")):
-            if each and (problems := requirements.for_requirement(each, target)):
+            if each and (problems := requirements.for_listed(each, target)):
                 reading.add(problems, lines.of(each, key), guard)
     return reading
 

@@ -28,15 +28,20 @@ class Names:
             return f"{self._starred}.{node.id}" if is_starred else self.bindings.get(node.id)
         if type(node) is ast.Attribute:
             return (owner := self.meaning(node.value)) and self.member(owner, node.attr)
-        match node:
-            case ast.Call(ast.Name("getattr"), [holder, ast.Constant(str(name)), *_]):
+        if type(node) is ast.Call:
+            if type(node.func) is ast.Name and node.func.id == "getattr":
+                return self._attribute_by_name(node)
+            # What a class of the project's makes has that class's methods.
+            owner = self.meaning(node.func)
+            return owner and (owner if owner.startswith(ROOT) else f"{owner}()")
+        if type(node) is ast.Subscript and type(node.slice) is ast.Constant:
+            return (owner := self.meaning(node.value)) and f"{owner}[{node.slice.value!r}]"
+        return None
+
+    def _attribute_by_name(self, call: ast.Call) -> str | None:
+        match call.args:
+            case [holder, ast.Constant(str(name)), *_]:
                 return (owner := self.meaning(holder)) and self.member(owner, name)
-            case ast.Call(function):
-                # What a class of the project's makes has that class's methods.
-                owner = self.meaning(function)
-                return owner and (owner if owner.startswith(ROOT) else f"{owner}()")
-            case ast.Subscript(holder, ast.Constant(int(index))):
-                return (owner := self.meaning(holder)) and f"{owner}[{index}]"
         return None
 
     def member(self, owner: str, name: str) -> str:

@@ -163,7 +163,7 @@ class Project:
         return ""
 
     def findings(self) -> list[Finding]:
-        found = {}
+        found: set[Finding] = set()
         for file in self._files.values():
             for site in file.reading.sites:
                 problem, is_handled = site.problem, site.guard is Guard.HANDLED
@@ -176,9 +176,7 @@ class Project:
                 is_lowered = severity != _SEVERITIES[problem.effect][0]
                 parts = (problem.message, excuse if is_lowered else "", site.place and f"({site.place})")
                 message = " ".join(filter(None, parts))
-                found[Finding(str(file.path), site.line, severity, problem.kind, message, problem.remedy)] = (
-                    None
-                )
+                found.add(Finding(str(file.path), site.line, severity, problem.kind, message, problem.remedy))
         return sorted(found)
 
     def imports(self) -> set[str]:

@@ -18,6 +18,9 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 # A class's own scope holds what runs when it is constructed, and when the result is called.
 _RUN_WITH_THE_CLASS = ("__init__", "__new__", "__post_init__", "__call__", "forward")
 _EXITS = ("sys.exit", "os._exit", "exit", "quit")
+# So may anything that is called outside a function.
+_CALL_THEIR_ARGUMENTS = ("partial", "register", "spawn")
+_READ_OPTIONS = ("bf16", "env", "providers")
 _IMPORTERS = ("importlib.import_module", "__import__")
 _OPENERS = ("ctypes.CDLL", "ctypes.cdll.LoadLibrary")
 _ENVIRONMENT = re.compile(r"(?i).*(env|environ|environment|env_vars)")
@@ -51,8 +54,18 @@ class PythonReader:
                 getattr(error, "lineno", None),
             )
         else:
+            self._drop_links_to_data()
             if self._is_setup:
                 manifests.read_setup(tree, self._target, self.reading)
+
+    def _drop_links_to_data(self) -> None:
+        """Most calls such as `self.norm(x)` lead to no method, and would only cost time later."""
+        scopes, prefix = self.reading.scopes, f"{self._node}."
+        self.reading.links = {
+            link
+            for link in self.reading.links
+            if not link.node.startswith(prefix) or link.node.removeprefix(self._node) in scopes
+        }
 
     def _read_functions(self) -> None:
         module = self._names.bindings
@@ -260,18 +273,21 @@ class PythonReader:
         """Expressions whose results are used. A dtype that is only compared, or listed in a table, is not."""
         for node in nodes:
             if type(node) is ast.Constant:
-                if type(node.value) is str:
-                    self._note(rules.for_text(node.value, self._target), node, context)
+                if node.value in rules.TEXTS:
+                    self._note(rules.for_text(str(node.value), self._target), node, context)
             elif type(node) is ast.Name or type(node) is ast.Attribute:
-                if meaning := self._names.meaning(node):
+                meaning = self._names.meaning(node)
+                if meaning is None:
+                    if type(node) is ast.Attribute and type(node.value) is not ast.Name:
+                        self._expression(node.value, context)
+                elif meaning.startswith("torch."):
                     self._note(rules.for_value(meaning, self._target), node, context)
-                elif type(node) is ast.Attribute:
-                    self._expression(node.value, context)
             else:
                 self._expression(node, context)
 
     def _expression(self, root: ast.AST, context: Context) -> None:
-        # A loop, because a long sum or chain of calls is deeper than Python's stack.
+        # A loop, because a long sum or chain of calls is deeper than Python's stack. Most of the check's time
+        # is spent here, so the commonest nodes come first and avoid the general walk.
         waiting = [root]
         while waiting:
             node = waiting.pop()
@@ -282,51 +298,68 @@ class PythonReader:
             elif type(node) is ast.Call:
                 self._call(node, context)
                 waiting.append(node.func)
+            elif type(node) is ast.Subscript:
+                waiting += node.value, node.slice
+            elif type(node) is ast.BinOp:
+                waiting += node.left, node.right
+            elif type(node) is ast.Tuple or type(node) is ast.List:
+                waiting += node.elts
+            elif type(node) is ast.Compare:
+                waiting += node.left, *node.comparators
+            elif type(node) is ast.UnaryOp:
+                waiting.append(node.operand)
             elif type(node) is ast.IfExp:
                 waiting.append(node.test)
-                for branch, inner in zip(
-                    (node.body, node.orelse), self._branches(node.test, context), strict=True
-                ):
-                    self._values([branch], inner)
+                when_true, when_false = self._branches(node.test, context)
+                self._values([node.body], when_true)
+                self._values([node.orelse], when_false)
             elif type(node) is ast.BoolOp:
                 inner = context
-                for operand in node.values:
+                for operand in node.values[:-1]:
                     self._expression(operand, inner)
                     inner = self._branches(operand, inner)[isinstance(node.op, ast.Or)]
+                self._expression(node.values[-1], inner)
             else:
                 waiting += ast.iter_child_nodes(node)
 
     def _call(self, node: ast.Call, context: Context) -> None:
         self._values(node.args, context)
-        self._values([each.value for each in node.keywords], context)
+        if node.keywords:
+            self._values([each.value for each in node.keywords], context)
+            for keyword in node.keywords:
+                if keyword.arg in _READ_OPTIONS:
+                    self._option(keyword, context)
         word = _last_word(node.func)
         name = self._names.meaning(node.func) or word
-        self._link(name, context)
-        for argument in node.args:
-            if type(argument) is ast.Attribute and (given := self._names.meaning(argument)):
-                # As in `functools.partial`: it is refused only once it is called.
-                self._note(
-                    rules.for_refused_name(given, self._target), argument, context.under(Guard.CONDITION)
-                )
-        if not context.scope or word == "spawn":
-            # As `fire.Fire(main)` and `mp.spawn(train)` call what they are given.
-            for argument in node.args:
-                self._link(self._names.meaning(argument), context)
-        if name.startswith("torch."):
-            options = [each.arg for each in node.keywords if each.arg and not _is_off(each.value)]
-            problems = rules.for_call(name, options, self._target)
-            if not (problems and problems[0].effect is Effect.SLOWS and _is_on_cpu(node)):
-                self._note(problems, node, context)
+        if not context.scope or word in _CALL_THEIR_ARGUMENTS:
+            self._passed_on(node.args, context)
+        if name.startswith(ROOT):
+            self._link(name, context)
+        elif name.startswith("torch."):
+            self._torch_call(node, name, context)
         elif name in _IMPORTERS and node.args and _text(node.args[0])[:1].isalpha():
             self._imported(self._names.module(_text(node.args[0])), node, context)
         elif name in _OPENERS and node.args:
             self._note(rules.for_library(_text(node.args[0])), node, context)
-        elif name == "os.putenv" or word in ("setdefault", "update"):
+        if word in ("putenv", "setdefault", "update"):
             self._environment_call(node, name, context)
         elif word == "bfloat16":
             self._note(rules.for_text(word, self._target), node, context)
-        for keyword in node.keywords:
-            self._option(keyword, context)
+
+    def _passed_on(self, arguments: Iterable[ast.expr], context: Context) -> None:
+        """As `fire.Fire(main)` and `mp.spawn(train)` call what they are given."""
+        for argument in arguments:
+            if not isinstance(argument, ast.Call) and (meaning := self._names.meaning(argument)):
+                self._link(meaning, context)
+                self._note(
+                    rules.for_refused_name(meaning, self._target), argument, context.under(Guard.CONDITION)
+                )
+
+    def _torch_call(self, node: ast.Call, name: str, context: Context) -> None:
+        options = [each.arg for each in node.keywords if each.arg and not _is_off(each.value)]
+        problems = rules.for_call(name, options, self._target)
+        if problems and not (problems[0].effect is Effect.SLOWS and _is_on_cpu(node)):
+            self._note(problems, node, context)
 
     def _option(self, keyword: ast.keyword, context: Context) -> None:
         match keyword:

@@ -28,6 +28,8 @@ _OPTION = re.compile(r"(--[\w-]+)=(.*)|(-[a-zA-Z])(.+)")
 _NAME_IN_ADDRESS = re.compile(
     r".*[#&]egg=([\w.-]+)|(?:.*/)?([\w.-]+?)-\d[^/]*\.(?:whl|tar\.gz|zip)\b|git\+.*?://[^/]+/[^/]+/([\w-]+)"
 )
+# As `conda list --export` writes, into files of the same names.
+_CONDA_EXPORT = re.compile(r"[\w.-]+=[^=\s]+(=\S+)?")
 _CONDA = re.compile(r"(?:[\w/.-]+::)?([\w.-]+)\s*(?:(==?)\s*([\d.]+\d)[.*]*(?:[=\s](\S+))?$|(.*))")
 
 
@@ -51,6 +53,17 @@ def for_requirement(text: str, target: Target) -> list[Problem] | None:
     return rules.for_requirement(
         requirement.name, requirement.specifier, unquote(requirement.url or ""), target
     )
+
+
+def for_listed(text: str, target: Target) -> list[Problem]:
+    """For text that has to be a requirement."""
+    problems = for_requirement(text, target)
+    return _unreadable(text) if problems is None else problems
+
+
+def _unreadable(text: str) -> list[Problem]:
+    message = f"pip cannot read {text[:60]!r} as a requirement, so it was not checked."
+    return [Problem(Effect.DIFFERS, "unreadable", message, "Mend the line.")]
 
 
 def _is_archive(text: str) -> bool:
@@ -100,28 +113,19 @@ def for_pip_arguments(words: Sequence[str], target: Target) -> list[Problem]:
 
 def read_line(text: str, line: int, folder: Path, target: Target, reading: Reading) -> None:
     """One logical line of a requirements file in `folder`."""
-    problems: list[Problem] | None
     if text.startswith("-"):
         try:
             words = shlex.split(text)
         except ValueError:
-            problems = None
-        else:
-            problems = for_pip_arguments(words, target)
-            included = (value for option, value in split_options(words) if option in _INCLUDING_OPTIONS)
-            reading.included += [(folder / name, line) for name in included if "://" not in name]
+            return reading.add(_unreadable(text), line)
+        reading.add(for_pip_arguments(words, target), line)
+        included = (value for option, value in split_options(words) if option in _INCLUDING_OPTIONS)
+        reading.included += [(folder / name, line) for name in included if "://" not in name]
+    elif _CONDA_EXPORT.fullmatch(text):
+        reading.add(for_conda_requirement(text, target), line)
     else:
         # Options such as --hash follow the requirement.
-        problems = for_requirement(re.split(r"\s--", text)[0].strip(), target)
-    if problems is None and "${" not in text:
-        # `conda list --export` writes files of the same names.
-        problems = (
-            for_conda_requirement(text, target) if re.fullmatch(r"[\w.-]+=[^=\s]+(=\S+)?", text) else None
-        )
-        if problems is None:
-            message = f"pip cannot read {text[:60]!r} as a requirement, so it was not checked."
-            problems = [Problem(Effect.DIFFERS, "unreadable", message, "Mend the line.")]
-    reading.add(problems or [], line)
+        reading.add(for_listed(re.split(r"\s--", text)[0].strip(), target), line)
 
 
 def read(data: bytes, folder: Path, target: Target) -> Reading:

@@ -37,6 +37,9 @@ _OPERATOR_OF = {
 }
 _ON_HOST = {f"torch.{name}": row for row in ON_HOST for name in row.functions.split()}
 _ONNX_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
+_BFLOAT16 = ("bf16", "bf16-mixed", "bf16-true", "bfloat16")
+# Those that `for_text` knows.
+TEXTS = frozenset((*_BFLOAT16, *_ONNX_PROVIDERS, "nccl"))
 _NVIDIA_TOOLS = "compute-sanitizer cuda-gdb cuda-memcheck dcgmi ncu nsys nvprof trtexec".split()
 _CUDA_INDEX = re.compile(r"[/+_-]cu\d{2,3}\b|[/.]nvidia\.com")
 # Moore Threads or musabridge supplies their kernels, so there is nothing to build.
@@ -176,7 +179,7 @@ def for_value(name: str, target: Target) -> list[Problem]:
 
 def for_text(text: str, target: Target) -> list[Problem]:
     """For a string that is passed on or stored."""
-    if text in ("bf16", "bfloat16", "bf16-mixed", "bf16-true"):
+    if text in _BFLOAT16:
         return for_value("torch.bfloat16", target)
     if text == "nccl" and not target.card.has_mccl:
         return _slow(

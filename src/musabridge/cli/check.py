@@ -199,9 +199,10 @@ def execute(args: argparse.Namespace) -> int:
     target = _target(args, sdk)
     report = _check(args, sdk, target)
     judged = verdict(report.findings) if report.files or report.findings or args.env else None
+    outcome = judged.outcome if judged else None
     lines: list[object]
     if args.sarif:
-        lines = [json.dumps(sarif.log(report.findings, report.skipped, judged and judged.outcome), indent=2)]
+        lines = [json.dumps(sarif.log(report.findings, report.skipped, outcome), indent=2)]
     elif args.json:
         content = {
             "files": report.files,
@@ -211,7 +212,7 @@ def execute(args: argparse.Namespace) -> int:
             "findings": list(map(asdict, report.findings)),
             "skipped": list(map(asdict, report.skipped)),
             **({"compiled": report.compiled} if report.compiled else {}),
-            "verdict": judged and judged.outcome,
+            "verdict": outcome,
             "reasons": list(map(asdict, judged.reasons if judged else ())),
         }
         lines = [json.dumps(content, indent=2)]
