@@ -21,7 +21,7 @@ QUICK = tests/test_docs.py tests/test_interface.py tests/patching tests/activati
 
 CORPUS ?= build/corpus
 BENCHMARKS = 'redirect.py --torchada $(VENV)/rivals' 'redirect.py --emulate torch_musa' startup.py operators.py \
-  cpu_kernels.py graph_replay.py collectives.py 'port_speed.py $(CORPUS)/vllm/csrc'
+  compiled.py cpu_kernels.py graph_replay.py collectives.py 'port_speed.py $(CORPUS)/vllm/csrc'
 TRAINERS ?= deepspeed==0.20.4 lightning==2.6.6 peft==0.22.0 trl==1.20.0
 GPU_BUILDS ?= build/gpu-extensions
 CPU_BUILDS ?= build/cpu-extensions

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from musabridge.core import capabilities, settings
-from musabridge.core.awareness import AWARE_PACKAGES
+from musabridge.core.awareness import is_known_aware, is_within
 from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
 
@@ -34,7 +34,7 @@ class _Views(dict[str | None, bool]):
     def reset(self) -> None:
         self.clear()
         self._anyone_sees_cuda = not truth_for_all()
-        self._aware = {*AWARE_PACKAGES, *settings.names(settings.AWARE_PACKAGES)}
+        self._aware = {*settings.names(settings.AWARE_PACKAGES)}
         if capabilities.current().is_known_to_libraries:
             self._aware.update(AWARE_OF_TORCH_MUSA)
 
@@ -43,7 +43,7 @@ class _Views(dict[str | None, bool]):
             traced = _traced_module()
             return traced not in _TRACER_MODULES and self[traced]
         packages = map(_own_name, (*self._aware, *_declared))
-        is_aware = any(f"{module}.".startswith(f"{package}.") for package in packages)
+        is_aware = is_known_aware(str(module)) or is_within(str(module), packages)
         is_aware = is_aware and module not in _CUDA_ONLY_MODULES
         return self.setdefault(module, self._anyone_sees_cuda and not is_aware)
 

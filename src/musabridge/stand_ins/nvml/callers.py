@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 
 from musabridge.core import settings
-from musabridge.core.awareness import AWARE_PACKAGES
+from musabridge.core.awareness import is_known_aware, is_within
 
 # They act for their callers. So does a binding of NVML, whichever package holds the copy.
 _GO_BETWEEN = re.compile(r"(musabridge|ctypes|subprocess|asyncio|os|shutil|(.*\.)?py3?nvml\w*)(\..*)?")
@@ -22,6 +22,6 @@ def is_cuda_only() -> bool:
         frame, depth = frame.f_back, depth + 1
     if views := sys.modules.get("musabridge.redirect.views"):
         return bool(views.caller_sees_cuda(depth))
-    packages = (*AWARE_PACKAGES, *settings.names(settings.AWARE_PACKAGES))
-    is_aware = any(f"{_module(frame)}.".startswith(f"{package}.") for package in packages)
+    module = _module(frame)
+    is_aware = is_known_aware(module) or is_within(module, settings.names(settings.AWARE_PACKAGES))
     return not is_aware and settings.choice(settings.VIEW, "cuda", "musa") != "musa"
