@@ -3,11 +3,12 @@
 import functools
 import importlib.metadata
 import json
+import re
 import subprocess
 import sys
 
 import pytest
-from support import cli, python
+from support import ROOT, cli, python
 
 from musabridge.cli import main
 from musabridge.core import nvidia_packages, twins
@@ -173,3 +174,9 @@ def test_on_the_machine_with_the_card_what_is_installed_counts(write, libraries,
 def test_a_distribution_is_known_by_its_pattern(name, package):
     found = nvidia_packages.for_distribution(name)
     assert (found and found.name) == package
+
+
+def test_the_manuals_example_is_what_the_command_prints(write, capsys):
+    script, printed = re.findall(r"```\w*\n(.*?)```", (ROOT / "docs/check.md").read_text(), re.DOTALL)[1:3]
+    write({"train.py": script})
+    assert main(["check", "."]) == 1 and capsys.readouterr().out == printed

@@ -27,7 +27,7 @@ _READERS: dict[Kind, Callable[[bytes, Path, Target], Reading]] = {
     Kind.SETUP_CFG: manifests.read_setup_cfg,
     Kind.CONDA: manifests.read_conda,
 }
-_FILES_IN_A_BATCH = 100
+_FILES_IN_A_BATCH, _MIN_FILES_PER_WORKER = 25, 100
 _MAX_WORKERS = 8
 # A file's path, its path below the root, and its kind.
 File = tuple[Path, PurePath, Kind]
@@ -39,7 +39,7 @@ class Readers:
     target: Target
 
     def read_all(self, files: Sequence[File]) -> list[Reading]:
-        workers = min(len(os.sched_getaffinity(0)), len(files) // _FILES_IN_A_BATCH, _MAX_WORKERS)
+        workers = min(len(os.sched_getaffinity(0)), len(files) // _MIN_FILES_PER_WORKER, _MAX_WORKERS)
         if workers < 2:
             return list(map(self._read, files))
         # Ctrl-C is left to this process, which then drops the batches that have not begun.

@@ -96,7 +96,7 @@ def _for_stand_in(dotted: str, target: Target) -> list[Problem]:
             Effect.BREAKS,
             "nvidia-import",
             message,
-            "Use torch's own functions and layers there.",
+            "Use torch's own layers. The parts in plain Python also work if the original is installed.",
             _MissingPart,
             name,
         )
@@ -236,7 +236,8 @@ def for_requirement(name: str, versions: SpecifierSet, source: str, target: Targ
             remedy = "Install the project with `musabridge install`, which leaves it out."
             return [Problem(Effect.NONE, kind, f"musabridge has a stand-in for {name}.", remedy)]
         effect = Effect.DIFFERS if package.is_idle else Effect.BREAKS
-        return [Problem(effect, kind, f"{name} is only for NVIDIA's cards.", package.remedy)]
+        remedy = package.remedy if package.is_idle else f"Leave it out. {package.remedy}"
+        return [Problem(effect, kind, f"{name} is required, and is only for NVIDIA's cards.", remedy)]
     is_torch = name.lower() in ("torch", "pytorch")
     if nvidia_packages.is_cuda_build(f"{versions} {source}"):
         remedy = "Require it without CUDA's label." if name.lower() in TORCH_FAMILY else REBUILD
