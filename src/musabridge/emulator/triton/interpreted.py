@@ -9,6 +9,8 @@ from musabridge.patching import Journal, Patch, imports
 
 _TUNER, _BACKENDS, _INTERPRETER = "triton.runtime.autotuner", "triton.backends", "triton.runtime.interpreter"
 
+_LIBDEVICES = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
+
 
 class _Driver:
     """Servers take Triton for absent unless one of its drivers is active."""
@@ -52,6 +54,13 @@ def _mend_interpreter(journal: Journal) -> None:
         importlib.import_module(f"{__package__}.{name}").apply(journal, sys.modules[_INTERPRETER])
 
 
+def _supply_libdevice(journal: Journal) -> None:
+    from musabridge.emulator.triton import libdevice
+
+    for name in filter(imports.exists, _LIBDEVICES):
+        libdevice.apply(journal, sys.modules["triton.language"], importlib.import_module(name))
+
+
 def _apply(journal: Journal) -> None:
     journal.set_item(os.environ, "TRITON_INTERPRET", "1")
     # An interpreter's times say nothing, so all configurations tie, and the first is taken.
@@ -62,6 +71,7 @@ def _apply(journal: Journal) -> None:
     )
     imports.after_import(journal, _BACKENDS, lambda: _be_the_only_driver(journal))
     imports.after_import(journal, _INTERPRETER, lambda: _mend_interpreter(journal))
+    imports.after_import(journal, "triton", lambda: _supply_libdevice(journal))
 
 
 PATCH = Patch("interpreted_triton", _apply, "torch")

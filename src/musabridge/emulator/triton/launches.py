@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from musabridge.core.errors import MusabridgeError
@@ -21,6 +22,8 @@ _one_at_a_time = threading.RLock()
 # What graphs call, for as long as any might be replayed, and the errors of the current replay.
 _captured: list[Any] = []
 _failures: list[BaseException] = []
+# The modules whose functions the running kernel has called.
+_prepared: set[str] = set()
 
 
 @functools.cache
@@ -31,11 +34,13 @@ def _runtime() -> ctypes.CDLL:
 def _as_kernel(device: int, run: Callable[[], object], failures: list[BaseException]) -> None:
     def guarded() -> None:
         try:
-            run()
+            with np.errstate(all="ignore"):  # Lanes that are masked off often divide by zero.
+                run()
         except BaseException as error:  # ctypes would only print it.
             failures.append(error)
 
     with _one_at_a_time:
+        _prepared.clear()
         _runtime().musaEmulatorCallAsKernel(device, _Function(guarded))
 
 
@@ -80,9 +85,18 @@ def _launch(interpreter: Any, original: Any, executor: Any, /, *args: Any, **kwa
         raise failures.pop()
 
 
+def _prepare_once(original: Callable[[Any], Any], function: Any) -> Any:
+    """The interpreter patches the language again at each call of a function, which takes most of its time."""
+    if function.__module__ in _prepared:
+        return None
+    _prepared.add(function.__module__)
+    return original(function)
+
+
 def apply(journal: Journal, interpreter: Any) -> None:
     executor = interpreter.GridExecutor
     journal.replace(executor, "_init_args_hst", lambda _, args, kwargs: (args, kwargs))
     journal.replace(executor, "_restore_args_dev", lambda *_: None)
+    journal.wrap(interpreter, "_patch_lang", _prepare_once)
     journal.wrap(executor, "__call__", functools.partial(_launch, interpreter))
     journal.wrap(torch.musa.MUSAGraph, "replay", _replay_and_wait)  # type: ignore[attr-defined]

@@ -32,7 +32,8 @@ def platform() -> str | None:
     return f"{__name__}.built_for_nvidia.Platform" if is_for_nvidia else None
 
 
-@patch("vllm", after="vllm")
+# vLLM chooses its platform before its own import has ended.
+@patch("vllm", after="vllm.envs")
 def _vllm(journal: Journal) -> None:
     if not vllm.is_ours():
         return
