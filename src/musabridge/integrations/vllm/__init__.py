@@ -6,7 +6,6 @@ import os
 import sys
 from importlib.machinery import ModuleSpec
 
-import musabridge
 from musabridge.core import vllm
 from musabridge.integrations import older_triton
 from musabridge.patching import Journal, imports, patch
@@ -19,11 +18,12 @@ _SUPPLIED = {
 }
 _SECOND_RUNNER = "VLLM_USE_V2_MODEL_RUNNER"
 _WITHOUT_TRITON = ("vllm.v1.sample.ops.topk_topp_sampler", "vllm.triton_utils.jit_monitor")
+_is_active = False
 
 
 def platform() -> str | None:
     """The entry point of vLLM's platform plugin. vLLM swallows its errors, but not those of the import."""
-    if not musabridge.status()["active"] or vllm.has_vendors_plugin():
+    if not _is_active or vllm.has_vendors_plugin():
         return None
     if vllm.is_ours():
         return f"{__name__}.platform.MusaPlatform"
@@ -35,6 +35,7 @@ def platform() -> str | None:
 # vLLM chooses its platform before its own import has ended.
 @patch("vllm", after="vllm.envs")
 def _vllm(journal: Journal) -> None:
+    journal.replace(sys.modules[__name__], "_is_active", True)
     if not vllm.is_ours():
         return
     for name, substitute in _SUPPLIED.items():
