@@ -36,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models trainers installs cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models trainers lengthy cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -74,9 +74,9 @@ models: $(READY)
 trainers: $(READY) build/trainers/.ready
 	PYTHONPATH=$(abspath build/trainers) $(PYTHON) -m pytest -m trainers tests/trainers
 
-# `musabridge install`: its refusals, its recovery, and a project with kernels.
-installs: $(READY)
-	$(PYTHON) -m pytest -n 2 -m installs tests/install
+# The slower tests of `musabridge install` and `--report`.
+lengthy: $(READY)
+	$(PYTHON) -m pytest -n 2 -m lengthy tests/install tests/routing/test_report.py
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)

@@ -1,4 +1,4 @@
-"""`musabridge install`, as a user runs it. Those with the marker are run by `make installs`."""
+"""`musabridge install`, as a user runs it. Those with the marker are run by `make lengthy`."""
 
 import importlib.metadata
 import shutil
@@ -9,7 +9,7 @@ import time
 import pytest
 from support import EMULATOR, ROOT, execute
 
-slow = pytest.mark.installs
+slow = pytest.mark.lengthy
 TORCH = importlib.metadata.version("torch")
 MINOR = int(TORCH.split(".")[1])
 RELEASE = TORCH.partition("+")[0]
