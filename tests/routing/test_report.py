@@ -35,30 +35,39 @@ def table(report, folder):
 
 @pytest.mark.parametrize("emulator", [EMULATOR, pytest.param("torch_musa", marks=slow)])
 def test_fallbacks_are_ranked_by_time_with_their_lines(tmp_path, emulator):
-    write(tmp_path / "site-packages" / "library.py", "def apply(x):\n    return x.lgamma()")
+    write(
+        tmp_path / "site-packages" / "library.py",
+        "def apply(x):\n    return x.detach().histogram(1), x.lgamma()",
+    )
     code = """
         import sys, torch
         sys.path.append(sys.argv[1]); import library
         x = torch.ones(2, device="cuda", requires_grad=True)
         for _ in range(3):
-            torch.cuda._sleep(200_000_000)
-            y = library.apply(x)
-        torch.linalg.eigvals(torch.rand(500, 500).cuda())
+            torch.cuda._sleep(600_000_000)
+            _, y = library.apply(x)
+        torch.linalg.eigvals(torch.rand(50, 50).cuda())
         class Own(torch.autograd.Function):
             forward = staticmethod(lambda context, x: x + 1)
-            backward = staticmethod(lambda context, grad: grad.lgamma())
+            backward = staticmethod(lambda context, grad: grad.histogram(2).hist)
         Own.apply(y).sum().backward()
     """
     script = write(tmp_path / "train.py", code)
     report = cli("run", "--emulate", emulator, "--report", script, tmp_path / "site-packages").stderr
     rows = table(report, tmp_path)
-    # The first would not be the costliest if the wait for earlier kernels were counted.
-    assert next(iter(rows)) == ("_linalg_eigvals", "train.py:7")
+    times = [time for time, _ in rows.values()]
+    assert times == sorted(times, reverse=True)
+    # The wait for the earlier kernels, a second in all, is not counted.
+    assert rows["histogram.bin_ct", "train.py:6 > library.py:2"][0] < 700
+    lacking_only_in_ours = {
+        ("lgamma.out", "train.py:6 > library.py:2"): "3",
+        ("digamma.out", "train.py:6 > library.py:2, backward from train.py:11"): "1",
+    }
     assert {site: calls for site, (_, calls) in rows.items()} == {
         ("_linalg_eigvals", "train.py:7"): "1",
-        ("lgamma.out", "train.py:6 > library.py:2"): "3",
-        ("lgamma.out", "train.py:10, backward from train.py:11"): "1",
-        ("digamma.out", "train.py:6 > library.py:2, backward from train.py:11"): "1",
+        ("histogram.bin_ct", "train.py:6 > library.py:2"): "3",
+        ("histogram.bin_ct", "train.py:10, backward from train.py:11"): "1",
+        **({} if emulator == "torch_musa" else lacking_only_in_ours),
     }
 
 
@@ -66,15 +75,15 @@ RANK = """
     import os, torch
     torch.distributed.init_process_group("gloo")
     rank, x = torch.distributed.get_rank(), torch.ones(2, device="cuda")
-    x.lgamma()
+    x.histogram(1)
     if rank == 1:
-        x.digamma()
+        torch.linalg.eigvals(x.diag())
     torch.distributed.barrier()
     if rank == 1 and os.environ.get("DIES"):
         os._exit(0)
     torch.distributed.destroy_process_group()
 """
-JOINED = {("lgamma.out", "rank.py:4"): ("2", "0-1"), ("digamma.out", "rank.py:6"): ("1", "1")}
+JOINED = {("histogram.bin_ct", "rank.py:4"): ("2", "0-1"), ("_linalg_eigvals", "rank.py:6"): ("1", "1")}
 
 
 def check_joined(report, folder):
@@ -122,7 +131,7 @@ def test_forked_workers_and_compiled_code(tmp_path):
             assert worker.exitcode == 0
     """
     report = cli("run", "--emulate", EMULATOR, "--report", write(tmp_path / "a.py", code)).stderr
-    assert "2 processes" in report and table(report, tmp_path)["lgamma.out", "a.py:4"][1] == "2"
+    assert "2 processes" in report and table(report, tmp_path)["lgamma.out", "a.py:3"][1] == "2"
 
 
 def test_a_long_table_is_cut_and_runs_of_ranks_are_short():
