@@ -15,6 +15,7 @@ from support import EMULATOR, environment
 # It builds in a moment. `before.py` plays the project's setup.py.
 BACKEND = """
 import pathlib, shutil, zipfile
+{imports}
 
 def prepare_metadata_for_build_wheel(folder, config_settings=None):
     (info := pathlib.Path(folder, "{stem}.dist-info")).mkdir()
@@ -34,7 +35,7 @@ WHEEL = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def described(name, version, requires):
-    lines = ["Metadata-Version: 2.2", f"Name: {name}", f"Version: {version}", "Provides-Extra: more"]
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", "Provides-Extra: more"]
     return "\n".join([*lines, *(f"Requires-Dist: {each}" for each in requires), ""])
 
 
@@ -67,14 +68,16 @@ class Place:
             (self.packages / member).parent.mkdir(exist_ok=True)
             (self.packages / member).write_text(data)
 
-    def project(self, name, version, *requires, before="", building=()):
+    def project(self, name, version, *requires, before="", building=(), imports=""):
         module = name.replace("-", "_")
         folder = self.root / f"my {name} 项目"
         (folder / module).mkdir(parents=True, exist_ok=True)
         files = {
             "pyproject.toml": f"[build-system]\nrequires = {list(building)}\n"
             "build-backend = 'backend'\nbackend-path = ['.']\n",
-            "backend.py": BACKEND.format(stem=f"{module}-{version}", module=module, wheel=WHEEL),
+            "backend.py": BACKEND.format(
+                stem=f"{module}-{version}", module=module, wheel=WHEEL, imports=imports
+            ),
             "before.py": before,
             "PKG-INFO": described(name, version, requires),
             f"{module}/__init__.py": f"version = '{version} from source'\n",

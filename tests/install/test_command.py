@@ -210,6 +210,19 @@ def test_refusals(place, cuda_library, wanted, message):
 
 
 @slow
+def test_requirements_that_have_only_their_source(place):
+    place.wheel("tool", "1")
+    place.wheel("deep", "1")
+    place.sdist("needy", "1", "deep", building=["tool", "torch==99"], imports="import tool")
+    beside = place.project("beside", "1", imports="open('trace', 'w')")
+    (constraints := place.root / "constraints.txt").write_text("torch==2.0.0a0+vendor")
+    project = place.project("app", "1", "needy", "torch", f"beside @ {beside.as_uri()}")
+    place.install(project, PIP_CONSTRAINT=constraints)
+    assert place.versions() == {"deep": "1", **dict.fromkeys(["app", "needy", "beside"], "1 from source")}
+    assert not (beside / "trace").exists()
+
+
+@slow
 def test_a_requirement_from_git(place):
     folder = place.project("lib", "1").rename(place.root / "lib")
     for words in ("init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm a"):

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 # Seconds that a step may take without a word.
 QUIET = 3.0
 _REDRAW = 0.5
+# Characters, for which a long title is cut.
+_LEAST_DETAIL = 16
 _ERASE = "\r\x1b[K"
 
 _lock = threading.RLock()
@@ -47,8 +49,10 @@ class Progress:
             with suppress(OSError):  # It looks at files that come and go.
                 self.update(self._measure())
         seconds = f"{time.monotonic() - self._started:.0f} s"
-        state = f" [{', '.join(filter(None, [seconds, self._detail[: width // 2]]))}]"
-        _write(_ERASE + f"musabridge: {self._title}"[: max(width - len(state) - 1, 0)] + state)
+        title = f"musabridge: {self._title}"
+        detail = self._detail[: max(width - len(f"{title} [{seconds}, ] "), _LEAST_DETAIL)]
+        state = f" [{', '.join(filter(None, [seconds, detail]))}]"
+        _write(_ERASE + title[: max(width - len(state) - 1, 0)] + state)
 
     def _follow(self, after: float) -> None:
         if after and self._ended.wait(after):

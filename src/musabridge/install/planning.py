@@ -22,7 +22,7 @@ from musabridge.install.building import Project
 from musabridge.install.index import Index
 from musabridge.install.installed import COMPANIONS, NEVER_FETCHED, Installed
 from musabridge.install.request import Request
-from musabridge.install.resolver import Release, Resolver
+from musabridge.install.resolver import Release, Resolver, UnreadSourceError, folder_of
 from musabridge.install.wheels import Metadata
 
 _FROM_VENDOR = "Moore Threads has its own build, which comes with torch_musa."
@@ -66,11 +66,22 @@ class Planner:
         # A package that turns out to need building may have other requirements than its wheel for CUDA.
         while True:
             known = (len(self._projects), len(self._left_out))
-            projects = [self._adjusted(each).described for each in self._projects.values()]
-            releases = self._resolver.resolve([wanted], projects, self._left_out, is_lasting=True)
-            plan = self._walk(wanted, releases)
+            plan = self._walk(wanted, self._resolve(wanted))
             if known == (len(self._projects), len(self._left_out)):
                 return plan
+
+    def _resolve(self, wanted: Requirement) -> dict[str, Release]:
+        """The sources that uv must not read, or cannot, are read here as projects."""
+        while True:
+            projects = [self._adjusted(each).described for each in self._projects.values()]
+            needs = (need for each in projects for need in each.needs(wanted.extras))
+            if not (unread := next(filter(folder_of, needs), None)):
+                try:
+                    return self._resolver.resolve([wanted], projects, self._left_out, is_lasting=True)
+                except UnreadSourceError as error:
+                    unread = error.wanted
+            release = self._resolver.locate(unread, source_only=True)
+            self._projects[release.name] = self._from_source(release)
 
     def _check(self, described: Metadata, extras: Sequence[str]) -> None:
         name, version = described.name, described.version
@@ -127,7 +138,12 @@ class Planner:
         assert origin
         with showing(f"unpacking {origin.name}"):
             source = sources.bring(origin, folder, release.subdirectory)
-        return self._describe(release.name, source, folder)
+        step = self._describe(release.name, source, folder)
+        if step.described.name != release.name:
+            raise MusabridgeError(
+                f"{origin} holds {step.described.name}, and not {release.name}.", "Correct that requirement."
+            )
+        return step
 
     def _clone(self, url: str, commit: str) -> Path:
         folder = self._work / f"git-{commit}"
@@ -197,8 +213,13 @@ class Planner:
                 if (key := (name, frozenset(need.extras))) in seen:
                     continue
                 seen.add(key)
-                if name not in releases and len(self._projects) > known:
-                    continue  # The next round resolves it.
+                if name not in releases:
+                    # The next round resolves it, or an installed package differs from its copy on the index.
+                    if len(self._projects) > known or owner not in plan.steps:
+                        continue
+                    raise MusabridgeError(
+                        f"{owner} requires {name}, and its index does not say so.", f"Install {name} first."
+                    )
                 step = self._projects.get(name) or plan.steps.get(name) or self._choose(releases[name])
                 if step:
                     plan.steps[name] = self._adjusted(step)

@@ -20,7 +20,7 @@ from musabridge.core.errors import MusabridgeError
 from musabridge.core.progress import showing
 from musabridge.install import tools, wheels
 from musabridge.install.downloads import File
-from musabridge.install.index import Index
+from musabridge.install.index import Index, local_path
 from musabridge.install.installed import COMPANIONS, NEVER_FETCHED, Installed
 from musabridge.install.wheels import Metadata
 
@@ -30,6 +30,16 @@ else:
     import tomli as tomllib
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*[A-Za-z0-9]")
+
+_UNBUILT = re.compile(r"Failed\s+to\s+(?:download\s+and\s+)?build\s+`([^`]+)`")
+
+
+class UnreadSourceError(MusabridgeError):
+    """uv could not learn the requirements of an sdist, perhaps for lack of its build requirements."""
+
+    def __init__(self, wanted: Requirement, failure: MusabridgeError) -> None:
+        super().__init__(failure.cause, failure.remedy)
+        self.wanted = wanted
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,6 @@ class Resolver:
                 self._option("constraints", [*pinned.values(), *limits, *(kept if is_strict else ())]),
                 self._option("overrides", () if is_strict else kept),
                 self._option("excludes", excluded),
-                self._option("build-constraints", kept),
             ]
             failure, found = None, {}
             try:
@@ -99,14 +108,19 @@ class Resolver:
                 excluded |= more
             elif not failure:
                 return found
+            elif unbuilt := _UNBUILT.search(failure.output):
+                raise UnreadSourceError(Requirement("".join(unbuilt[1].split())), failure)
             elif is_strict:  # No version of some package accepts this torch. The plan says which.
                 is_strict = False
+                excluded |= self._installed.kept.keys() - pinned.keys()
             else:
                 raise _explained(failure)
 
     def locate(self, wanted: Requirement, source_only: bool = False) -> Release:
         """One release that meets `wanted`, whatever its own requirements are."""
         name = canonicalize_name(wanted.name)
+        if folder := folder_of(wanted):  # uv would run its build there.
+            return Release(name, None, folder=folder)
         try:
             return self._compile([wanted], ["--no-deps", *["--no-binary", name] * source_only])[name]
         except tools.ToolError as error:
@@ -134,7 +148,9 @@ class Resolver:
         lock, listed = self._folder / "pylock.toml", self._folder / "wanted.in"
         lock.write_text(f'lock-version = "1.0"\ncreated-by = "musabridge"\npackages = [\n{preferred}]\n')
         listed.write_text("\n".join(map(str, wanted)))
-        options = [*options, *(f"--constraints={each}" for each in self._index.constraints)]
+        # In an environment of its own, an sdist would download a torch, and get the empty placeholders.
+        options = [*options, "--no-build-isolation"]
+        options += (f"--constraints={each}" for each in self._index.constraints)
         self._uv(
             "uv", ["compile", "--quiet", "--no-sources", f"--output-file={lock.name}", listed.name, *options]
         )
@@ -187,6 +203,11 @@ class Resolver:
 
 class NoSolutionError(MusabridgeError):
     """The indexes were read, and have nothing that fits."""
+
+
+def folder_of(wanted: Requirement) -> Path | None:
+    path = local_path(wanted.url) if wanted.url else None
+    return path if path and path.is_dir() else None
 
 
 def _explained(error: tools.ToolError) -> MusabridgeError:

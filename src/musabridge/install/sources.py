@@ -57,18 +57,19 @@ def not_a_project(path: Path) -> MusabridgeError:
 
 def declared_name(source: Path) -> str | None:
     """Read without running the project's code, which its recipe may have to prepare for."""
-    if (info := source / "PKG-INFO").is_file():
-        return HeaderParser().parsestr(info.read_text(errors="replace"))["Name"]
+    table = None
     if (project := source / "pyproject.toml").is_file():
         try:
-            name = tomllib.loads(project.read_text(encoding="utf-8")).get("project", {}).get("name")
+            table = tomllib.loads(project.read_text(encoding="utf-8")).get("project")
         except ValueError as error:
             raise MusabridgeError(
                 f"The project's pyproject.toml cannot be read: {error}.",
                 "Mend it, and save it as UTF-8 without a byte-order mark.",
             ) from None
-        return name if isinstance(name, str) else None
-    return None
+    if isinstance(table, dict) and "name" in table:
+        return str(table["name"])
+    info = source / "PKG-INFO"
+    return HeaderParser().parsestr(info.read_text(errors="replace"))["Name"] if info.is_file() else None
 
 
 def _files(folder: Path, top: Path, place: tuple[str, ...]) -> Iterator[tuple[str, Path]]:

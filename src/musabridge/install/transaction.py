@@ -74,9 +74,10 @@ class Destination:
         folder = self.packages / _FOLDER
         with _guarded(folder, lock):
             staged = self._stage(new, folder, log)
-            replaced = [installed.distributions.get(wheels.metadata(each).name) for each in new]
+            names = [wheels.metadata(each).name for each in new]
+            replaced = map(installed.distributions.get, names)
             old = {path for each in replaced if each and self._holds(each) for path in _removable(each)}
-            _protect(installed, {*staged, *old})
+            _protect([each for name, each in installed.kept.items() if name not in names], {*staged, *old})
             _exchange(folder, staged, old)
 
     def _holds(self, distribution: Distribution) -> bool:
@@ -140,10 +141,10 @@ def _removable(distribution: Distribution) -> Iterator[Path]:
             yield from (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc")
 
 
-def _protect(installed: Installed, touched: set[Path]) -> None:
+def _protect(kept: Sequence[Distribution], touched: set[Path]) -> None:
     """Another distribution may ship the same files, as pytorch-triton does triton's."""
     names = {path.name for path in touched if path.suffix != ".pyc"}
-    for distribution in installed.kept.values():
+    for distribution in kept:
         # Some ship folders such as `tests` too, which any package may overwrite.
         for path in files_of(distribution, only_own_packages=True):
             if path.name in names and _real(path) in touched:
