@@ -200,7 +200,8 @@ class Planner:
         return (None, evidence) if evidence else (path, None)
 
     def _walk(self, wanted: Requirement, releases: dict[str, Release]) -> Plan:
-        plan, seen = Plan(), set()
+        plan = Plan()
+        seen: set[tuple[str, frozenset[str]]] = set()
         known = len(self._projects)
         queue = deque([("", wanted)])
         with showing("fetching requirements") as progress:
