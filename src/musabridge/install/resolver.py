@@ -93,7 +93,7 @@ class Resolver:
             options = [
                 f"--find-links={self._folder / 'installed'}",
                 self._option("constraints", [*pinned.values(), *limits, *(kept if is_strict else ())]),
-                self._option("overrides", () if is_strict else kept),
+                self._option("overrides", () if is_strict else (line for line in kept if " @ " not in line)),
                 self._option("excludes", excluded),
             ]
             failure, found = None, {}
