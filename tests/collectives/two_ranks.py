@@ -305,6 +305,7 @@ def ddp():
     )
     torch.testing.assert_close(model[1].running_var.cpu(), whole[1].running_var)
     parallel(half).square().mean().backward()  # The second pass rebuilds the buckets.
+    assert parallel._get_ddp_logging_data()["avg_backward_compute_time"] > 0
 
 
 def backends():
@@ -403,8 +404,14 @@ def fsdp2():
     torch.testing.assert_close([p.full_tensor().cpu() for p in model.parameters()], [*whole.parameters()])
 
 
+def _shorten_timeout():
+    """NCCL need not notice a dead rank before it. Starting takes longer, on a busy machine."""
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=10))
+
+
 def death():
     dist.barrier()
+    _shorten_timeout()
     if RANK:
         os._exit(0)
     for communicate in lambda x: dist.recv(x, 1), dist.all_reduce:
@@ -434,6 +441,7 @@ def training():
         parallel(gpu([1.0 + RANK])).backward()
         assert parallel.module.weight.grad.item() == 1.5
         if step == 5:
+            _shorten_timeout()
             print("training in", os.getpid(), flush=True)
 
 

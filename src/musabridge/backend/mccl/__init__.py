@@ -18,6 +18,8 @@ from musabridge.core.sdk import Sdk, find_library, mccl_serves
 _SOURCES = Path(__file__).with_name("csrc")
 _BACKEND = Path(backend.__file__).parent
 _MODULE = "_musabridge_mccl"
+# torch_musa names mcclBfloat16 only where it has defined this, to 220 or more, so mccl.h may depend on it.
+_WITH_BFLOAT16 = "-DMARCH_TYPE=220"
 
 
 class Mccl:
@@ -40,6 +42,7 @@ class Mccl:
             [sorted(_SOURCES.glob("*.cpp"))],
             compile_flags=[
                 *routing.COMPILE_FLAGS,
+                _WITH_BFLOAT16,
                 *("-iquote", _BACKEND, "-I", _BACKEND / "include", "-isystem", sdk.include),
                 *pybind_flags(),
             ],
