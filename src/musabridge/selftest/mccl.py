@@ -21,7 +21,7 @@ _TYPES = {
     0: torch.int8, 1: torch.uint8, 2: torch.int32, 4: torch.int64,
     6: torch.float16, 7: torch.float32, 8: torch.float64, 9: torch.bfloat16,
 }  # fmt: skip
-_FLOAT, _SUM = 7, 0
+_BYTE, _FLOAT, _SUM = 1, 7, 0
 # By number, what each operation makes of a 2 and a 4.
 _RESULTS = (6, 8, 4, 2, 3)
 _OTHER_NAMES = "mcclInt mcclUint32 mcclUint64 mcclHalf mcclFloat32 mcclDouble"
@@ -49,18 +49,25 @@ class _Rank:
         result = getattr(self.library, f"mccl{name}")(*arguments)
         expect(result == 0, f"mccl{name} gave {result}")
 
+    @contextlib.contextmanager
+    def between_events(self) -> Iterator[None]:
+        """As a process group queues its work."""
+        current = torch.cuda.current_stream(self.device)
+        self.stream.wait_stream(current)
+        with torch.cuda.device(self.device):
+            yield
+        current.wait_stream(self.stream)
+
+    def queue(self, name: str, buffers: list[torch.Tensor], count: int, *numbers: int) -> None:
+        pointers = [ctypes.c_void_p(each.data_ptr()) for each in buffers]
+        stream = ctypes.c_void_p(self.stream.cuda_stream)
+        self.call(name, *pointers, ctypes.c_size_t(count), *numbers, self.handle, stream)
+
     def all_reduce(
         self, given: torch.Tensor, result: torch.Tensor, kind: int = _FLOAT, op: int = _SUM
     ) -> None:
-        """Between two events, as a process group does."""
-        current = torch.cuda.current_stream(self.device)
-        self.stream.wait_stream(current)
-        source, target, stream = map(
-            ctypes.c_void_p, (given.data_ptr(), result.data_ptr(), self.stream.cuda_stream)
-        )
-        with torch.cuda.device(self.device):
-            self.call("AllReduce", source, target, ctypes.c_size_t(len(given)), kind, op, self.handle, stream)
-        current.wait_stream(self.stream)
+        with self.between_events():
+            self.queue("AllReduce", [given, result], len(given), kind, op)
 
     def full(self, value: float, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.full((3,), value, dtype=dtype).to(self.device)
@@ -108,6 +115,29 @@ def mccl_numbers() -> None:
         _at_once(check, ranks)
 
 
+def mccl_moves_bytes() -> None:
+    """An odd number of them, at odd addresses. A group of calls sends and receives at once."""
+
+    def check(rank: _Rank) -> None:
+        own, peer = rank.device.index, 1 - rank.device.index
+        start = torch.zeros(5, 3, dtype=torch.uint8)
+        start[:2] = own + 1
+        rows = start.to(rank.device)
+        common, sent, received, *gathered = rows
+        with rank.between_events():
+            rank.queue("Broadcast", [common, common], 3, _BYTE, 1)
+            rank.queue("AllGather", [sent, gathered[0]], 3, _BYTE)
+            rank.call("GroupStart")
+            rank.queue("Recv", [received], 3, _BYTE, peer)
+            rank.queue("Send", [sent], 3, _BYTE, peer)
+            rank.call("GroupEnd")
+        expected = [[value] * 3 for value in (2, own + 1, peer + 1, 1, 2)]
+        expect(rows.tolist() == expected, f"rank {own} has {rows.tolist()}, and not {expected}")
+
+    with _ranks(least=2) as ranks:
+        _at_once(check, ranks)
+
+
 def mccl_only_queues() -> None:
     def check(rank: _Rank) -> None:
         x = rank.full(1)
@@ -143,11 +173,14 @@ def mccl_in_graphs() -> None:
 
 
 def mccl_aborts() -> None:
-    """From another thread, and so that the stream goes on."""
+    """From another thread, and so that the stream goes on. Until then, waiting is no error."""
     with _ranks(least=2) as (first, _):
         first.all_reduce(x := first.full(1), x)
         time.sleep(0.1)
         expect(not first.stream.query(), "a collective finished without its second rank")
+        error = ctypes.c_int(-1)
+        _at_once(lambda rank: rank.call("CommGetAsyncError", rank.handle, ctypes.byref(error)), [first])
+        expect(error.value == 0, f"mcclCommGetAsyncError reports {error.value} for a rank that only waits")
         _at_once(lambda rank: rank.call("CommAbort", rank.handle), [first])
         first.handle = ctypes.c_void_p()
         first.stream.synchronize()
@@ -162,4 +195,12 @@ def mccl_interface() -> None:
     expect(done.stdout.split()[-1] != "0", f"{twins.SOCKET_INTERFACE.name} is ignored")
 
 
-CHECKS = mccl_names, mccl_numbers, mccl_only_queues, mccl_in_graphs, mccl_aborts, mccl_interface
+CHECKS = (
+    mccl_names,
+    mccl_numbers,
+    mccl_moves_bytes,
+    mccl_only_queues,
+    mccl_in_graphs,
+    mccl_aborts,
+    mccl_interface,
+)
