@@ -30,9 +30,10 @@ def callers(entry):
     return [frame["name"] for frame in entry["frames"] if frame["filename"] == __file__]
 
 
-def block_of(tensor):
+def block_at(address):
+    """Takes no tensor: the first snapshot imports Inductor, which leaves its callers' frames in cycles."""
     blocks = (block for segment in memory._snapshot()["segments"] for block in segment["blocks"])
-    return next(block for block in blocks if block["address"] == tensor.data_ptr())
+    return next(block for block in blocks if block["address"] == address)
 
 
 def test_the_viewer_opens_a_dump(tmp_path):
@@ -54,7 +55,7 @@ def test_the_viewer_opens_a_dump(tmp_path):
     )
     start, end = snapshot["external_annotations"]
     assert start["name"] == "step" and start["time_us"] <= life[1]["time_us"] <= end["time_us"]
-    assert callers(block_of(kept))[0] == "allocate"
+    assert callers(block_at(kept.data_ptr()))[0] == "allocate"
     assert "3.0MiB" in _memory_viz.trace(snapshot) and "total_reserved" in _memory_viz.segsum(snapshot)
     assert "allocate" in _memory_viz.memory(snapshot, format_flamegraph=str)
     assert "<script" in _memory_viz.trace_plot(snapshot)
@@ -71,7 +72,7 @@ def test_the_viewer_opens_a_dump(tmp_path):
 def test_context_chooses_what_has_a_stack(context, on_block, on_alloc, on_free):
     memory._record_memory_history(context=context, stacks="python")
     x = allocate()
-    assert callers(block_of(x))[:1] == on_block
+    assert callers(block_at(x.data_ptr()))[:1] == on_block
     del x
     assert [callers(each)[:1] for each in trace("alloc", "free_requested")] == [on_alloc, on_free]
 

@@ -31,6 +31,8 @@ def test_work_is_pending_after_the_call_and_other_streams_run_on():
     x = torch.ones(4, device="cuda")
     side = torch.cuda.Stream()
     (x + 1).cpu()
+    with torch.cuda.stream(side):
+        (x * 3).cpu()  # On NVIDIA's cards, a kernel's first launch waits for the whole device.
     occupy_stream()
     y = x + 1
     done = torch.cuda.current_stream().record_event()

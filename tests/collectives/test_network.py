@@ -12,6 +12,7 @@ from musabridge.collectives.network import matching
     [
         ("eth", "eth1 eth10"),
         ("=eth1", "eth1"),
+        ("=eth1:5000,ib0:5001", "eth1 ib0"),
         ("ib,lo", "lo ib0"),
         ("^lo,eth", "ib0"),
         ("^=eth1,lo", "eth10 ib0"),

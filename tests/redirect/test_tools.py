@@ -54,23 +54,18 @@ def test_ctypes_refuses_what_would_be_wrong():
     with pytest.raises(AttributeError, match="lays its result out differently"):
         runtime.cudaGetDeviceProperties_v2  # noqa: B018
     assert not hasattr(runtime, "cudaNoSuchCall") and not hasattr(ctypes.CDLL("libc.so.6"), "cudaMalloc")
-    with pytest.raises(OSError, match=r"means libmccl\.so"):
-        ctypes.CDLL("libnccl.so.2")
+    with pytest.raises(OSError, match=r"means libmublas\.so"):
+        ctypes.CDLL("libcublas.so.12")
 
 
 def test_ctypes_finds_the_sdks_other_libraries(tmp_path):
     for name in ("include/musa_runtime_api.h", "lib/libmusart.so"):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
-    source = "int mcclGetVersion() { return 1; } int mublasCreate() { return 2; }"
-    for library in ("mccl", "mublas"):
-        command = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / f"lib/lib{library}.so"]
-        subprocess.run(command, input=source, text=True, check=True)
-    code = """
-        import ctypes, torch
-        print(ctypes.CDLL("libnccl.so.2").ncclGetVersion(), ctypes.CDLL("libcublas.so").cublasCreate_v2())
-    """
-    assert run(code, MUSA_HOME=tmp_path).stdout == "1 2\n"
+    command = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "lib/libmublas.so"]
+    subprocess.run(command, input="int mublasCreate() { return 2; }", text=True, check=True)
+    code = "import ctypes, torch; print(ctypes.CDLL('libcublas.so').cublasCreate_v2())"
+    assert run(code, MUSA_HOME=tmp_path).stdout == "2\n"
 
 
 def test_ctypes_gives_numbers_on_the_callers_scale():

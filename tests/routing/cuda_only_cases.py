@@ -1,13 +1,15 @@
 """Calls of the operators that CUDA has and the CPU lacks or computes otherwise.
 
-Each takes a device. For the CPU it gives what CUDA gives, from plain operators. On NVIDIA,
-test_cuda_only.py checks that against CUDA itself.
+Each takes a device. For the CPU it gives what CUDA gives, from plain operators. Run as a program on NVIDIA,
+this checks that against CUDA itself.
 """
 
 import itertools
+import traceback
 
 import torch
 from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 CASES = []
@@ -20,6 +22,12 @@ def case(*needs):
         return function
 
     return add
+
+
+def assert_close(actual, expected, error):
+    for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        tolerance = error * wanted.is_floating_point()
+        torch.testing.assert_close(got.cpu(), wanted, rtol=tolerance, atol=tolerance, check_dtype=False)
 
 
 def drawn(device, dtype, *shapes):
@@ -278,3 +286,16 @@ def weights_of_8_bits(device, dtype=None):
     x, weight, scales = drawn(device, torch.float32, (3, 32), (4, 32), (4,))
     weight = (weight * 99).char()
     return x @ weight.float().T * scales if device == "cpu" else torch._weight_int8pack_mm(x, weight, scales)
+
+
+if __name__ == "__main__":
+    assert not hasattr(torch, "musa")
+    differing = []
+    for each in CASES:
+        try:
+            assert_close(each("cuda", torch.float16), each("cpu"), 2e-2)
+            print(each.__name__, "agrees")
+        except (AssertionError, RuntimeError):
+            traceback.print_exc()
+            differing.append(each.__name__)
+    assert not differing, differing

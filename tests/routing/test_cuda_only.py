@@ -1,18 +1,17 @@
 """Every operator that CUDA has and the CPU lacks runs, or is refused with a remedy of its own."""
 
 import re
+import sys
 
 import pytest
 import torch
 from routing import cuda_only_cases
-from routing.cuda_only_cases import attended, drawn, starts, with_gradients
-from support import EMULATOR, ROOT, needs_torch
-from torch.utils._pytree import tree_leaves
+from routing.cuda_only_cases import assert_close, attended, drawn, starts, with_gradients
+from support import EMULATOR, ROOT, execute, needs_torch
 
 from musabridge.routing.refusals import REFUSED, REMEDIES
 
 aten = torch.ops.aten
-each_case = pytest.mark.parametrize("case", cuda_only_cases.CASES, ids=lambda case: case.__name__)
 
 
 @pytest.fixture(scope="module")
@@ -86,15 +85,9 @@ def test_a_refusal_gives_its_remedy():
         torch._convert_weight_to_int4pack(x.byte(), 3)
 
 
-def assert_close(actual, expected, error):
-    for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        tolerance = error * wanted.is_floating_point()
-        torch.testing.assert_close(got.cpu(), wanted, rtol=tolerance, atol=tolerance, check_dtype=False)
-
-
 @pytest.mark.usefixtures("no_fallback")
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.float16, 2e-2)])
-@each_case
+@pytest.mark.parametrize("case", cuda_only_cases.CASES, ids=lambda case: case.__name__)
 def test_values(case, dtype, error):
     expected = case("cpu")
     for _ in range(3):  # The third follows a plan, if there is one.
@@ -103,10 +96,11 @@ def test_values(case, dtype, error):
 
 if EMULATOR == "nvidia":
 
-    @pytest.mark.usefixtures("_backend")
-    @each_case
-    def test_the_expected_values_are_those_of_cuda(case):
-        assert_close(case("cuda", torch.float16), case("cpu"), 2e-2)
+    def test_the_expected_values_are_those_of_cuda():
+        """In a process without our device: autograd serves only one kind of accelerator."""
+        assert execute([sys.executable, cuda_only_cases.__file__]).stdout.count("agrees\n") == len(
+            cuda_only_cases.CASES
+        )
 
 
 @pytest.mark.usefixtures("no_fallback")

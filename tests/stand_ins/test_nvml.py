@@ -6,7 +6,9 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from ctypes import byref, c_uint, c_ulonglong, c_void_p
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -64,7 +66,8 @@ def test_pynvml_agrees_with_torch(pynvml):
     assert pynvml.nvmlSystemGetCudaDriverVersion_v2() == 12040
 
 
-def test_memory_and_processes_follow_the_program(pynvml):
+@cpu_emulator_only  # Other processes use a real card's memory too.
+def test_memory_follows_the_program(pynvml):
     card = pynvml.nvmlDeviceGetHandleByIndex(0)
     torch.ones(1, device="cuda"), torch.cuda.empty_cache()
     before = pynvml.nvmlDeviceGetMemoryInfo(card)
@@ -72,11 +75,15 @@ def test_memory_and_processes_follow_the_program(pynvml):
     after = pynvml.nvmlDeviceGetMemoryInfo(card, version=pynvml.nvmlMemory_v2)
     assert after.used - before.used >= x.nbytes and after.used + after.free == after.total
     assert int(smi("-i", "0", "--query-gpu=memory.used", "--format=csv,noheader,nounits")) == after.used >> 20
+    del x
+    torch.cuda.empty_cache()
+
+
+def test_the_program_is_among_its_cards_processes(pynvml):
+    card, _ = pynvml.nvmlDeviceGetHandleByIndex(0), torch.ones(1, device="cuda")
     assert os.getpid() in [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)]
     assert f"{os.getpid()}, [N/A]\n" in smi("--query-compute-apps=pid,used_memory", "--format=csv")
     assert str(os.getpid()) in torch.cuda.list_gpu_processes()
-    del x
-    torch.cuda.empty_cache()
 
 
 @cpu_emulator_only
@@ -221,8 +228,18 @@ def test_without_mtml_the_runtime_tells_what_it_can(pynvml, other_mtml):
     )
     assert pynvml.nvmlDeviceGetMemoryInfo(card).total == torch.cuda.mem_get_info(0)[1]
     assert pynvml.nvmlDeviceGetCudaComputeCapability(card) == (8, 9)
-    with pytest.raises(pynvml.NVMLError_NotSupported, match="MTML"):
+    with pytest.raises(pynvml.NVMLError_NotSupported) as caught:
         torch.cuda.temperature()
+    assert "MTML" in str(caught.value.__cause__ or caught.value)
+
+
+def test_torchs_readings_fail_with_the_errors_of_an_installed_pynvml(other_mtml, monkeypatch):
+    installed = SimpleNamespace(NVMLError=type("NVMLError", (Exception,), {}))
+    monkeypatch.setitem(sys.modules, "pynvml", installed)
+    other_mtml(None)
+    for reading in torch.cuda.temperature, torch.cuda.list_gpu_processes:
+        with pytest.raises(installed.NVMLError, match=r"^3$"):
+            reading()
 
 
 def test_what_the_emulated_cards_lack_is_read_from_mtml(pynvml, other_mtml, tmp_path):

@@ -15,7 +15,7 @@ from musabridge.core.errors import MusabridgeError
 
 def matching(pattern: str, interfaces: list[str]) -> list[str]:
     """NCCL's form: beginnings of names; whole names after `=`; all the others after `^`."""
-    words = pattern.removeprefix("^")
+    words = re.sub(r":\d+", "", pattern).removeprefix("^")  # A port may follow each name.
     entries = tuple(filter(None, words.removeprefix("=").split(",")))
     return [
         name
@@ -26,8 +26,7 @@ def matching(pattern: str, interfaces: list[str]) -> list[str]:
 
 def check_interface() -> None:
     """MCCL itself would say only "system error", and not before the first collective."""
-    # NCCL takes a port after each name.
-    pattern = re.sub(r":\d+", "", os.environ.get(twins.SOCKET_INTERFACE.name, ""))
+    pattern = os.environ.get(twins.SOCKET_INTERFACE.name)
     if pattern and not matching(pattern, _interfaces()):
         raise _none_matches(pattern)
 

@@ -1,10 +1,13 @@
 """The functions of `torch.cuda` that read NVML. torch's own would be told that there is none."""
 
-from collections.abc import Callable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from musabridge.patching import Journal
 from musabridge.redirect.forwarding import device_index, provide
+from musabridge.stand_ins.nvml.errors import NVMLError
 
 # The query, its further arguments, and the field of its result.
 _READINGS = {
@@ -14,6 +17,17 @@ _READINGS = {
     "temperature": ("nvmlDeviceGetTemperature", (0,), None),
     "utilization": ("nvmlDeviceGetUtilizationRates", (), "gpu"),
 }
+
+
+@contextlib.contextmanager
+def _pynvmls_errors() -> Iterator[None]:
+    """Programs catch `pynvml.NVMLError`, which is another class than ours if pynvml is installed."""
+    try:
+        yield
+    except NVMLError as failure:
+        if (theirs := getattr(sys.modules.get("pynvml"), "NVMLError", NVMLError)) is NVMLError:
+            raise
+        raise theirs(failure.value) from failure
 
 
 def _card(device: Any) -> Any:
@@ -26,6 +40,7 @@ def _card(device: Any) -> Any:
 
 
 def _reader(query: str, arguments: tuple[int, ...], field: str | None) -> Callable[..., int]:
+    @_pynvmls_errors()
     def read(device: Any = None) -> int:
         from musabridge.stand_ins.nvml.queries import ask
 
@@ -35,6 +50,7 @@ def _reader(query: str, arguments: tuple[int, ...], field: str | None) -> Callab
     return read
 
 
+@_pynvmls_errors()
 def _list_processes(device: Any = None) -> str:
     card = _card(device)
     lines = [f"process {pid:>10d} uses an unknown amount of GPU memory" for pid in card.processes()]
