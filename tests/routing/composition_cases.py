@@ -174,6 +174,15 @@ def _fused_optimizers(device):
     return results
 
 
+def _weight_norm(device):
+    results = []
+    for dim, shape in (0, (4, 1, 1)), (2, (1, 1, 2)):
+        v, g = (_values(device, *each).requires_grad_() for each in ((4, 3, 2), shape))
+        weight = torch._weight_norm(v, g, dim)
+        results.append((weight, torch.autograd.grad(weight, (v, g), v.detach().cos())))
+    return results
+
+
 def _assertions_that_hold(device):
     x = torch.ones((), device=device)
     torch._assert_async(x), torch._assert_async(x, "never shown")
@@ -186,6 +195,7 @@ CASES = (
     *([_widening_products] if hasattr(aten.mm, "dtype") else []),
     _recurrent_cells,
     _synchronised_batch_norm,
+    _weight_norm,
     _loss_scaling,
     _fused_optimizers,
     _assertions_that_hold,

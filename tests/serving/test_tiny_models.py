@@ -1,5 +1,7 @@
 """The vLLM of `musabridge install` serves tiny models on the CPU emulator, as transformers computes them."""
 
+import contextlib
+import itertools
 import random
 
 import pytest
@@ -13,17 +15,13 @@ OPTIONS = """
     --max-model-len 128 --max-num-batched-tokens 32 --max-num-seqs 4 --cudagraph-capture-sizes 1 4
     --kv-cache-memory-bytes 8M --enable-prompt-tokens-details
 """.split()
-# The model, its dtype, the provider and the number of cards.
-SERVERS = [
-    *(
-        (kind, "float32", provider, cards)
-        for kind in ("dense", "moe")
-        for provider in ("cpu", "torch_musa")
-        for cards in (1, 2)
-    ),
-    ("mla", "bfloat16", "cpu", 1),
-]
-TOLERANCES = {"float32": 2e-3, "bfloat16": 0.15}
+# By model, its dtype and how far a token's log-probability may be off. fp8 also rounds the activations.
+FURTHER = {
+    "mla": ("bfloat16", 0.15),
+    "gptq": ("float16", 0.03),
+    "awq": ("float16", 0.03),
+    "fp8": ("bfloat16", 0.6),
+}
 
 
 class Server:
@@ -55,16 +53,23 @@ def prompt_of(length):
     return random.Random(length).choices(range(128), k=length)
 
 
-@pytest.fixture(scope="module", params=SERVERS, ids=lambda row: "-".join(map(str, row)))
-def server(request, tmp_path_factory):
+@contextlib.contextmanager
+def started(folder, kind, *options, provider="cpu", dtype="float32", tolerance=2e-3):
     from serving import tiny
 
-    kind, dtype, provider, cards = request.param
-    folder = tmp_path_factory.mktemp(kind)
     reference, log = tiny.save(kind, folder / "model"), folder / "server.log"
-    options = [*OPTIONS, "--dtype", dtype, "--tensor-parallel-size", cards]
+    options = [*OPTIONS, "--dtype", dtype, *options]
     with serving(under(provider), folder / "model", options, log, VLLM_CACHE_ROOT=folder) as client:
-        yield Server(client, reference, TOLERANCES[dtype], log)
+        yield Server(client, reference, tolerance, log)
+
+
+@pytest.fixture(
+    scope="module", params=map("-".join, itertools.product(("dense", "moe"), ("cpu", "torch_musa"), "12"))
+)
+def server(request, tmp_path_factory):
+    kind, provider, cards = request.param.split("-")
+    with started(tmp_path_factory.mktemp(kind), kind, "-tp", cards, provider=provider) as running:
+        yield running
 
 
 def test_it_compiles_and_captures_graphs(server):
@@ -103,3 +108,22 @@ def test_a_penalty_prevents_repetition(server):
 def test_a_stream_gives_the_same_tokens(server):
     pieces = [each.choices[0].text for each in server.complete(prompt_of(6), 3, stream=True)]
     assert len(pieces) > 1 and "".join(pieces) == server.complete(prompt_of(6), 3).choices[0].text
+
+
+@pytest.mark.parametrize("kind", FURTHER)
+def test_latent_attention_and_quantized_weights(kind, tmp_path):
+    dtype, tolerance = FURTHER[kind]
+    with started(tmp_path, kind, dtype=dtype, tolerance=tolerance) as server:
+        server.check(prompt_of(40), server.complete(prompt_of(40)).choices[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--attention-backend", "FLASHINFER"], "choose TRITON_ATTN"),
+        (["--quantization", "bitsandbytes"], "unquantized, GPTQ or AWQ"),
+    ],
+)
+def test_what_needs_nvidias_kernels_is_refused_at_start_up(options, message, tmp_path):
+    with pytest.raises(RuntimeError, match=message), started(tmp_path, "dense", *options):
+        pass

@@ -1,5 +1,6 @@
 """Tiny models with random weights, whose words are their tokens' numbers."""
 
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
@@ -10,7 +11,7 @@ _SHAPE = {
     "vocab_size": WORDS,
     "hidden_size": 128,
     "intermediate_size": 128,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 1,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "max_position_embeddings": 128,
@@ -32,16 +33,62 @@ CONFIGS = {
         num_experts_per_tok=2,
         n_group=2,
         topk_group=1,
-        first_k_dense_replace=1,
+        first_k_dense_replace=0,
     ),
 }
+
+
+GROUP = 64
+# Of the dense model.
+FORMATS = {
+    "gptq": {"bits": 4, "group_size": GROUP, "sym": True, "desc_act": False},
+    "awq": {"bits": 4, "group_size": GROUP, "zero_point": True, "version": "gemm"},
+    "fp8": {"activation_scheme": "dynamic"},
+}
+
+
+def packed(levels, order=range(8)):
+    """Each eight of a row in one word."""
+    return (levels.long().unflatten(1, (-1, 8))[..., list(order)] << torch.arange(0, 32, 4)).sum(-1).int()
+
+
+def in_format(weight, kind):
+    """A layer's tensors, and the weight that they stand for."""
+    if kind == "fp8":
+        scale = weight.abs().max() / 448
+        narrow = (weight / scale).to(torch.float8_e4m3fn)
+        return {"weight": narrow, "weight_scale": scale}, narrow.float() * scale
+    groups = weight.unflatten(1, (-1, GROUP))
+    scales = (groups.abs().amax(-1) / 7).half()
+    steps = (groups / scales[..., None]).round()
+    levels, zeros = steps.flatten(1) + 8, torch.full(scales.T.shape, 8)
+    if kind == "gptq":  # It stores each zero point less one.
+        tensors = {"qweight": packed(levels).T, "qzeros": packed(zeros - 1)}
+        tensors["g_idx"] = torch.arange(weight.size(1), dtype=torch.int32) // GROUP
+    else:
+        tensors = {"qweight": packed(levels.T, (0, 2, 4, 6, 1, 3, 5, 7)), "qzeros": packed(zeros)}
+    return {**tensors, "scales": scales.T}, (steps * scales[..., None]).flatten(1)
+
+
+def quantized(model, kind):
+    """The checkpoint. The model gets the weights that it stands for."""
+    checkpoint = model.state_dict()
+    for name, layer in model.named_modules():
+        if name.endswith("_proj"):
+            tensors, layer.weight.data = in_format(checkpoint.pop(f"{name}.weight"), kind)
+            checkpoint |= {f"{name}.{key}": each.contiguous() for key, each in tensors.items()}
+    return checkpoint
 
 
 def save(kind, folder):
     """Returns the model, which stays on the CPU as the reference."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[kind]()).eval()
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS.get(kind, CONFIGS["dense"])()).eval()
     model.save_pretrained(folder)
+    if kind in FORMATS:
+        safetensors.torch.save_file(quantized(model, kind), f"{folder}/model.safetensors")
+        model.config.quantization_config = {"quant_method": kind, **FORMATS[kind]}
+        model.config.save_pretrained(folder)
     save_tokenizer(folder, WORDS)
     return model
 

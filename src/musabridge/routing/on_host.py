@@ -34,5 +34,4 @@ ON_HOST = (
         "multilabel_margin_loss_forward",
         "2.7.1",
     ),
-    OnHost("nn.utils.weight_norm nn.utils.parametrizations.weight_norm", "_weight_norm_interface", "2.7.1"),
 )

@@ -532,6 +532,10 @@ DRAWS = {
     **each("normal.Tensor_float", (X, 0.0), (X, -1.0), (X, nan)),
     **each("normal.float_Tensor", (inf, CHANNELS), (2.0, floats(0, 0))),
     **each("normal.Tensor_Tensor", (X, number(0)), (X, CHANNELS)),
+    **each("_weight_norm_interface", (plain(3, 4), plain(3, 1), 0), (spoiled(4, 3), plain(1, 3), 1)),
+    **each(
+        "_weight_norm_interface_backward", (plain(3, 4), plain(3, 4) + 1, plain(3, 1), torch.ones(3, 1), 0)
+    ),
     **each("native_dropout", (ROWS, 0.0, True), (ROWS, 1.0, True), (ROWS, 0.5, False), (X[:1], 1.0, None)),
 }
 

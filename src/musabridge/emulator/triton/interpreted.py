@@ -61,6 +61,19 @@ def _supply_libdevice(journal: Journal) -> None:
         libdevice.apply(journal, sys.modules["triton.language"], importlib.import_module(name))
 
 
+def _interpret_earlier_kernels(journal: Journal) -> None:
+    """Those defined before the activation, which may include Triton's own library."""
+    compiled = sys.modules["triton.runtime.jit"].JITFunction
+
+    def interpreted(kernel: Any) -> Any:
+        return importlib.import_module(_INTERPRETER).InterpretedFunction(kernel.fn)
+
+    journal.replace(compiled, "run", lambda kernel, *args, **kwargs: interpreted(kernel).run(*args, **kwargs))
+    journal.replace(
+        compiled, "__call__", lambda kernel, *args, **kwargs: interpreted(kernel)(*args, **kwargs)
+    )
+
+
 def _apply(journal: Journal) -> None:
     journal.set_item(os.environ, "TRITON_INTERPRET", "1")
     # An interpreter's times say nothing, so all configurations tie, and the first is taken.
@@ -72,6 +85,7 @@ def _apply(journal: Journal) -> None:
     imports.after_import(journal, _BACKENDS, lambda: _be_the_only_driver(journal))
     imports.after_import(journal, _INTERPRETER, lambda: _mend_interpreter(journal))
     imports.after_import(journal, "triton", lambda: _supply_libdevice(journal))
+    imports.after_import(journal, "triton", lambda: _interpret_earlier_kernels(journal))
 
 
 PATCH = Patch("interpreted_triton", _apply, "torch")

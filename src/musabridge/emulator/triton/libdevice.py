@@ -37,7 +37,9 @@ def _call(tl: Any, name: str, *operands: Any) -> Any:
     from triton.runtime.interpreter import TensorHandle
 
     if name not in _FORMULAS:
-        raise NotImplementedError(f"The CPU emulator lacks Triton's libdevice.{name}; use `--emulate nvidia`.")
+        raise NotImplementedError(
+            f"The CPU emulator lacks Triton's libdevice.{name}; use `--emulate nvidia`."
+        )
     blocks = [each for each in operands if isinstance(each, tl.tensor)]
     if any(not (each.dtype.is_fp32() or each.dtype.is_fp64() or each.dtype.is_int()) for each in blocks):
         raise TypeError(f"libdevice.{name} takes no 16-bit or 8-bit floats; convert them to float32.")

@@ -26,6 +26,14 @@ def _provider_call(owner: Any, name: str, *args: Any) -> Any:
     return getattr(owner, name)(*args)
 
 
+def _announce_stream() -> None:
+    """vLLM follows the current stream by wrapping this function, which CUDA's `graph` calls.
+
+    Without the call it would queue its collectives on the earlier stream, and so leave them out of the graph.
+    """
+    torch.cuda.set_stream(musa().current_stream())
+
+
 @patch("cuda.graphs", optional=True)
 def _graphs(journal: Journal) -> None:
     # torch's own `make_graphed_callables` works through these.
@@ -44,6 +52,16 @@ def _graphs(journal: Journal) -> None:
                 raise NotImplementedError(f"{wanted[0]} has no counterpart on MUSA; leave it out.")
             super().__init__(cuda_graph, *args, **kwargs)
             self.cuda_graph = cuda_graph
+
+        def __enter__(self) -> None:
+            super().__enter__()
+            _announce_stream()
+
+        def __exit__(self, *failure: Any) -> None:
+            try:
+                super().__exit__(*failure)
+            finally:
+                _announce_stream()
 
     provide(journal, "graph", graph)
 

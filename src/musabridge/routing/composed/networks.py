@@ -27,6 +27,35 @@ def _rms_norm(
     return (wide * rstd if weight is None else wide * rstd * weight).to(x.dtype), rstd
 
 
+def _scales_slices(v: Tensor, g: Tensor, dim: int) -> bool:
+    is_outer = v.dim() > 0 and dim in (0, v.dim() - 1)
+    return is_outer and is_float(v) and v.numel() > 0 and g.dtype == v.dtype and g.numel() == v.size(dim)
+
+
+def _slices(x: Tensor, dim: int) -> Tensor:
+    """A matrix whose rows, or else whose columns, are the slices along the first or the last dimension."""
+    return widened(x).reshape((x.size(0), -1) if dim == 0 else (-1, x.size(-1)))
+
+
+@composes("_weight_norm_interface", accepts=_scales_slices)
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    slices = _slices(v, dim)
+    norms = slices.square().sum(int(dim == 0), True).sqrt_()
+    return (slices * (g.reshape(norms.shape) / norms)).to(v.dtype).reshape(v.shape), norms.view(g.shape)
+
+
+@composes("_weight_norm_interface_backward", accepts=_scales_slices)
+def _weight_norm_backward(
+    gradient: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    slices, upstream = _slices(v, dim), _slices(gradient, dim)
+    products = (upstream * slices).sum(int(dim == 0), True)
+    norms = norms.reshape(products.shape)
+    along = products / norms
+    of_v = (upstream - slices * (along / norms)) * (g.reshape(norms.shape) / norms)
+    return of_v.to(v.dtype).reshape(v.shape), along.to(g.dtype).view(g.shape)
+
+
 @composes("native_dropout", accepts=lambda x, p, train: 0 <= p <= 1 and (train is False or is_float(x)))
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:

@@ -13,6 +13,8 @@
 #define MUSA_ARITHMETIC inline
 #ifndef __MUSA_NO_HALF_CONVERSIONS__
 #define MUSA_WITH_CONVERSIONS
+#define MUSA_FROM_BFLOAT16
+struct __mt_bfloat16;
 #endif
 #ifndef __MUSA_NO_HALF_OPERATORS__
 #define MUSA_WITH_OPERATORS

@@ -28,6 +28,11 @@ struct alignas(2) MUSA_ONE {
 #ifdef MUSA_FROM_HALF
   explicit MUSA_ONE(__half value) : __x(MUSA_FORMAT::encode(__half2float(value))) {}
 #endif
+#ifdef MUSA_FROM_BFLOAT16
+  // A template, because that type is complete only where its header is included.
+  template <class Other, std::enable_if_t<std::is_same_v<Other, __mt_bfloat16>, int> = 0>
+  explicit MUSA_ONE(const Other& value) : __x(MUSA_FORMAT::encode(__bfloat162float(value))) {}
+#endif
 #ifdef MUSA_WITH_CONVERSIONS
 #define MUSA_FROM(T)                                     \
   MUSA_ONE(T value) : __x(MUSA_FORMAT::encode(value)) {} \
@@ -250,6 +255,7 @@ inline MUSA_TWO atomicAdd(MUSA_TWO* address, MUSA_TWO value) {
 #undef MUSA_EACH_INTEGER
 #undef MUSA_FORMAT
 #undef MUSA_FROM
+#undef MUSA_FROM_BFLOAT16
 #undef MUSA_FROM_HALF
 #undef MUSA_FUSED
 #undef MUSA_MATHS
