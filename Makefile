@@ -36,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models trainers cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models trainers thorough cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -73,6 +73,10 @@ models: $(READY)
 # where transformers would find them in the other tests.
 trainers: $(READY) build/trainers/.ready
 	PYTHONPATH=$(abspath build/trainers) $(PYTHON) -m pytest -m trainers tests/trainers
+
+# The slow tests of flash_attn and of `pytest --musa`.
+thorough: $(READY)
+	$(PYTHON) -m pytest -n 2 -m thorough tests/flash tests/test_pytest_plugin.py
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)

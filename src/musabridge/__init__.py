@@ -1,6 +1,8 @@
 """Run PyTorch projects written for CUDA on Moore Threads (MUSA) GPUs, unchanged.
 
 Importing this package does nothing: call `activate()`, import `musabridge.auto`, or use `musabridge run`.
+
+PYTEST_DONT_REWRITE: under `musabridge run`, pytest would warn that its plugin's package is already imported.
 """
 
 from collections.abc import Iterable
