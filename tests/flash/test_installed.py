@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 import pytest
-from support import run
+from support import ROOT, execute, run
 
 import musabridge
 
@@ -78,3 +78,12 @@ def test_a_child_has_it_before_it_imports_torch():
         assert "torch" not in sys.modules
     """
     assert run(code).stdout == "True 2.8.3\n"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "variables", [{"MUSABRIDGE_EMULATE": "torch_musa"}, {"MUSABRIDGE_EMULATOR_CARD": "S80"}], ids=str
+)
+def test_on_torch_musa_and_on_a_card_without_the_flash_form(variables):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not installed"]
+    assert " passed" in execute([*command, ROOT / "tests/flash"], **variables).stdout

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from musabridge import stand_ins
-from musabridge.activation import children, failure, variables
+from musabridge.activation import children, failure, nvidia_binaries, variables
 from musabridge.activation.bring_up import bring_up, own_mccl
 from musabridge.activation.choice import check_torch_version, choose_provider, has_torch_musa, prepare
 from musabridge.core import capabilities, device_masks, settings
@@ -119,9 +119,19 @@ def _all_patches(provider: Provider, disabled: frozenset[str]) -> list[Patch]:
         *workarounds.PATCHES,
         *([] if provider.is_ours else importlib.import_module("musabridge.supplement").PATCHES),
         *extensions.patches(provider),
+        *_emulated_triton(provider),
         *stand_ins.PATCHES,
+        nvidia_binaries.PATCH,
         Patch("child_processes", cover_children, "torch"),
     ]
+
+
+def _emulated_triton(provider: Provider) -> list[Patch]:
+    from musabridge.emulator.triton import interpreted, nvidia
+
+    if provider.emulator == "nvidia":
+        return [nvidia.PATCH]
+    return [interpreted.PATCH] if provider.emulator or vendor.request() else []
 
 
 def deactivate() -> None:
