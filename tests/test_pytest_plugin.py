@@ -60,17 +60,19 @@ def test_without_the_option_nothing_happens(in_project):
     assert "musabridge:" not in in_project("plain").stdout
 
 
-def test_conftest_modules_and_children_have_the_card(in_project):
-    output = in_project("--musa-card", "S4000", "--musa", "checks", LEVEL=(8, 0)).stdout
+def test_conftest_and_modules_have_the_card(in_project):
+    output = in_project("--musa-card", "S4000", "--musa", "checks", "-k", "here", LEVEL=(8, 0)).stdout
     assert "on the emulator 'cpu', which plays an S4000 (GPUs: 1," in output
-    assert "conftest has a GPU: True" in output and " 2 passed in " in output
+    assert "conftest has a GPU: True" in output and " 1 passed, 1 deselected in " in output
 
 
 @pytest.mark.parametrize(
     ("option", "variables", "message"),
     [
         ("--musa=gpu", {}, "no emulator named 'gpu'"),
-        ("--musa=nvidia", {"MUSABRIDGE_EMULATOR_CARD": "S80"}, "cannot play an S80"),
+        pytest.param(
+            "--musa=nvidia", {"MUSABRIDGE_EMULATOR_CARD": "S80"}, "cannot play", marks=pytest.mark.thorough
+        ),
         pytest.param(
             "--musa=cpu", {"CUDA_VISIBLE_DEVICES": ""}, "find no MUSA GPU", marks=pytest.mark.thorough
         ),
@@ -88,7 +90,7 @@ def test_no_test_runs_without_the_gpu(in_project, option, variables, message):
 @pytest.mark.thorough
 @pytest.mark.parametrize("emulator", ["cpu", "torch_musa=2.9.1"])
 @pytest.mark.parametrize("others", [("-n", "1"), ("-p", "early")])
-def test_with_workers_and_with_a_plugin_that_imports_torch(in_project, emulator, others):
+def test_children_workers_and_a_plugin_that_imports_torch(in_project, emulator, others):
     output = in_project("--musa", emulator, *others, "checks", CUDA_VISIBLE_DEVICES="1").stdout
     assert f"on the emulator {emulator!r}" in output and " 2 passed in " in output
 

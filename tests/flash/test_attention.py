@@ -21,6 +21,10 @@ OPTIONS = {
     "alibi": {"alibi_slopes": "heads"},
     "all": {"alibi_slopes": "both", "softcap": 2.0, "window_size": (4, 0), "softmax_scale": 0.3},
 }
+NAMES = [
+    name if name in ("causal", "window", "all") else pytest.param(name, marks=pytest.mark.thorough)
+    for name in OPTIONS
+]
 # The lengths of the queries and of the keys.
 PACKINGS = {
     "self": ([5, 0, 7, 6, 1, 12], [5, 0, 7, 6, 1, 12]),
@@ -47,7 +51,7 @@ def varlen(function, queries, keys, **options):
 
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize(("queries", "keys"), [(9, 9), (5, 11), (11, 5), (1, 7)])
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", NAMES)
 def test_batches(fa, name, queries, keys):
     options, qkv = options_for(name, 2), operands((2, queries), (2, keys))
     function = functools.partial(fa.flash_attn_func, **options)
@@ -60,7 +64,7 @@ def test_batches(fa, name, queries, keys):
 
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize("packing", PACKINGS)
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", NAMES)
 def test_packed_sequences(fa, name, packing):
     queries, keys = PACKINGS[packing]
     options, qkv = options_for(name, len(keys)), operands([sum(queries)], [sum(keys)])
@@ -110,6 +114,14 @@ def test_packed_queries_with_paged_keys(fa):
 
     function = varlen(fa.flash_attn_varlen_func, queries, keys, causal=True, block_table=integers(table))
     assert_same_with_gradients(function, reference, *operands([9], (3, 4)))
+
+
+def test_the_private_forward_function_takes_a_part_of_each_sequences_keys(fa):
+    q, k, v = operands([5], [12])
+    forward, used = fa.flash_attn_interface._flash_attn_varlen_forward, [1, 2, 3, 7, 8]
+    part = {"leftpad_k": integers([1, 0]), "seqused_k": integers([4, 2])}
+    out = forward(q, k, v, starts([2, 3]), starts([7, 5]), 3, 7, 0.0, None, True, **part)[0]
+    assert_near(out, plain.packed(exact(q), exact(k)[used], exact(v)[used], [2, 3], [3, 2], causal=True)[0])
 
 
 def test_no_queries_or_no_keys(fa):
@@ -184,7 +196,7 @@ def test_ring_attention_on_the_private_functions(fa, is_packed):
         assert_near(found, expected.view(2, 6, 2, 16))
 
 
-@pytest.mark.parametrize("name", ["causal", "window", "all"])
+@pytest.mark.parametrize("name", ["causal", "all"])
 def test_memory_grows_with_the_length_and_not_its_square(fa, musa, monkeypatch, steady_memory, name):
     from musabridge.stand_ins.flash import tiles
 

@@ -69,8 +69,12 @@ def tables():
 
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize("form", ["plain", "paged", "chosen", "padded"])
-@pytest.mark.parametrize("name", OPTIONS)
-@pytest.mark.parametrize(("count", "appends"), [(1, True), (3, True), (3, False)])
+@pytest.mark.parametrize(
+    "name", ["window", "all", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("plain", "causal"))]
+)
+@pytest.mark.parametrize(
+    ("count", "appends"), [pytest.param(1, True, marks=pytest.mark.thorough), (3, True), (3, False)]
+)
 def test_against_plain_attention(fa, form, name, count, appends):
     lengths, options = [9, 0, 2], dict(OPTIONS[name])
     if "alibi_slopes" in options:

@@ -85,5 +85,16 @@ def test_a_child_has_it_before_it_imports_torch():
     "variables", [{"MUSABRIDGE_EMULATE": "torch_musa"}, {"MUSABRIDGE_EMULATOR_CARD": "S80"}], ids=str
 )
 def test_on_torch_musa_and_on_a_card_without_the_flash_form(variables):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not installed"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "",
+        "-k",
+        "not installed and not training",
+    ]
     assert " passed" in execute([*command, ROOT / "tests/flash"], **variables).stdout

@@ -22,9 +22,7 @@ class _Simplifier(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         """`a or b or c` becomes `(a or b) or c`."""
         self.generic_visit(node)
-        return functools.reduce(
-            lambda *pair: ast.copy_location(ast.BoolOp(node.op, [*pair]), node), node.values
-        )
+        return functools.reduce(lambda *pair: ast.copy_location(ast.BoolOp(node.op, [*pair]), node), node.values)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         """Triton ignores a variable's annotation, unless that is `constexpr`."""

@@ -18,10 +18,6 @@ class Rules(NamedTuple):
     after: int
     softcap: float
 
-    @property
-    def is_causal(self) -> bool:
-        return self.before == ENDLESS and self.after == 0
-
 
 class Layout(NamedTuple):
     """Where each sequence lies. With no tensors, each is a whole item of the batch."""
@@ -39,9 +35,14 @@ class Layout(NamedTuple):
     most_queries: int = 0
     most_keys: int = 0
 
-    @property
-    def is_dense(self) -> bool:
-        return all(each is None for each in self[:6])
+
+# Dynamo in torch 2.7 cannot trace a named tuple's properties, slices or `_replace`.
+def is_dense(layout: Layout) -> bool:
+    return not any(isinstance(each, Tensor) for each in layout)
+
+
+def with_keys(layout: Layout, firsts: Tensor | None, ends: Tensor | None) -> Layout:
+    return Layout(layout.query_starts, layout.key_starts, firsts, ends, *tuple(layout)[4:])
 
 
 def rules(

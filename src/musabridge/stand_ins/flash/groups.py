@@ -28,7 +28,7 @@ class Run(NamedTuple):
 
     def read(self, x: Tensor) -> Tensor:
         rows = x[self.first : self.first + self.sequences * self.length]
-        return rows.unflatten(0, (self.sequences, self.length))
+        return torch.unflatten(rows, 0, (self.sequences, self.length))
 
     def without_padding(self, batch: Tensor, filling: float = 0) -> Tensor:
         return batch
@@ -41,19 +41,19 @@ class Scattered(NamedTuple):
     """Tensors are [sequences, length]."""
 
     # The rows of packed tokens; or the pages or items of a cache, and the rows in those.
-    index: tuple[Tensor, ...]
+    places: tuple[Tensor, ...]
     is_token: Tensor
 
     def read(self, x: Tensor) -> Tensor:
-        return x[self.index]
+        return x[self.places]
 
     def without_padding(self, batch: Tensor, filling: float = 0) -> Tensor:
         return batch.masked_fill(~self.is_token.view(*batch.shape[:2], *[1] * (batch.dim() - 2)), filling)
 
     def add_to(self, x: Tensor, batch: Tensor) -> None:
-        rows = self.index[0] if len(self.index) == 1 else self.index[0] * x.size(1) + self.index[1]
+        rows = self.places[0] if len(self.places) == 1 else self.places[0] * x.size(1) + self.places[1]
         tokens = self.without_padding(batch).flatten(0, 1)
-        x.flatten(0, len(self.index) - 1).index_add_(0, rows.flatten(), tokens)
+        x.flatten(0, len(self.places) - 1).index_add_(0, rows.flatten(), tokens)
 
 
 class Group(NamedTuple):
@@ -168,7 +168,7 @@ def _packed(bounds: Tensor, length: int, pads_end: bool = False) -> Scattered:
 def _in_keys(tokens: Scattered, sequences: Tensor, k: Tensor, layout: Layout) -> Scattered:
     if k.dim() == 3:
         return tokens
-    outer, rows = in_cache(sequences, tokens.index[0], k, layout)
+    outer, rows = in_cache(sequences, tokens.places[0], k, layout)
     # An empty sequence need not have a page.
     return Scattered((outer.masked_fill(~tokens.is_token.any(1, keepdim=True), 0), rows), tokens.is_token)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from musabridge.core import settings
 from musabridge.stand_ins.flash import installed, tiles
-from musabridge.stand_ins.flash.call import ENDLESS, Layout, Rules
+from musabridge.stand_ins.flash.call import ENDLESS, Layout, Rules, is_dense
 
 _CARD = (3, 1)
 # Its manual allows any head up to 512. Its tests go up to this one.
@@ -49,15 +49,16 @@ def forward(
     interface = importlib.import_module("flash_attn_interface")
     operands = [x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v)]
     layout = Layout(*(x.contiguous() if isinstance(x, Tensor) else x for x in layout))  # type: ignore[arg-type]
+    window = rules.before, rules.after
     options: dict[str, Any] = {
         "softmax_scale": rules.scale,
         "causal": rules.after == 0,
         # It stops at an assertion if a causal mask is given as the window (-1, 0).
-        "window_size": (ENDLESS, ENDLESS) if rules.is_causal else (rules.before, rules.after),
+        "window_size": (ENDLESS, ENDLESS) if window == (ENDLESS, 0) else window,
         "softcap": rules.softcap,
         "return_softmax_lse": wants_logsumexp,
     }
-    if layout.is_dense:
+    if is_dense(layout):
         results = interface.flash_attn_func(*operands, **options)
     elif layout.key_starts is None:
         results = interface.flash_attn_with_kvcache(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from musabridge.stand_ins.flash import mate, tiles
-from musabridge.stand_ins.flash.call import ENDLESS, Layout, Rules
+from musabridge.stand_ins.flash.call import ENDLESS, Layout, Rules, is_dense
 from musabridge.stand_ins.flash.checks import check_call, refusal
 from musabridge.stand_ins.flash.groups import groups
 
@@ -57,7 +57,7 @@ def _seed(q: Tensor, rules: Rules) -> Tensor | None:
 
 def _is_direct(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, layout: Layout, rules: Rules) -> bool:
     """Whether one `scaled_dot_product_attention` serves best. Autograd then computes nothing twice."""
-    if not layout.is_dense or slopes is not None or rules.softcap or q.numel() == 0 or k.numel() == 0:
+    if not is_dense(layout) or slopes is not None or rules.softcap or q.numel() == 0 or k.numel() == 0:
         return False
     is_level = q.size(1) == k.size(1) or q.size(1) == 1
     if not (rules.after == ENDLESS or (rules.after == 0 and is_level)):
@@ -101,7 +101,7 @@ class _Call:
     def forward(self, wants_logsumexp: bool) -> tuple[Tensor, Tensor | None]:
         """The logsumexp has the dimensions of q, with the heads last."""
         q, k, v = self.q, self.k, self.v
-        if self.layout.is_dense:
+        if is_dense(self.layout):
             return self._batch(q, k, v).forward(wants_logsumexp)
         out = q.new_zeros(*q.shape[:-1], v.size(-1))
         logsumexp = q.new_zeros(q.shape[:-1], dtype=torch.float32) if wants_logsumexp else None
@@ -116,7 +116,7 @@ class _Call:
 
     def backward(self, gradient: Tensor, out: Tensor | None, logsumexp: Tensor | None) -> list[Tensor]:
         q, k, v = self.q, self.k, self.v
-        if self.layout.is_dense:
+        if is_dense(self.layout):
             return self._batch(q, k, v).backward(gradient, out, logsumexp)
         d_q, d_k, d_v = (x.new_zeros(x.shape) for x in (q, k, v))
         for sequences, queries, keys, is_key in groups(q, k, self.layout, self.rules):

@@ -27,14 +27,18 @@ def capability(device: torch.device) -> tuple[int, ...]:
     return tuple(vars(torch)["musa"].get_device_capability(device)) if device.type == "musa" else ()
 
 
+def _is_flash_card(device: torch.device) -> bool:
+    return capability(device) >= _FIRST_FLASH_CARD
+
+
 # As `torch.compiler.assume_constant_result` does, which would spend seconds on importing Dynamo.
-vars(capability)["_dynamo_marked_constant"] = True
+vars(_is_flash_card)["_dynamo_marked_constant"] = True
 
 
 def has_flash_form(q: Tensor, v: Tensor) -> bool:
     """Whether the device's attention keeps no scores for these. muDNN's flash form sets the limits."""
     is_narrow = q.size(-1) == v.size(-1) and q.size(-1) <= _WIDEST_FLASH_HEAD
-    return q.dtype != torch.float32 and is_narrow and capability(q.device) >= _FIRST_FLASH_CARD
+    return q.dtype != torch.float32 and is_narrow and _is_flash_card(q.device)
 
 
 def fused(
@@ -101,7 +105,7 @@ class Batch:
 
     def _grouped(self, x: Tensor) -> Tensor:
         """A view as [batch, the keys' heads, the heads that share each, queries, ...]."""
-        return x.transpose(1, 2).unflatten(1, (self.k.size(2), -1))
+        return torch.unflatten(x.transpose(1, 2), 1, (self.k.size(2), -1))
 
     def _keys_seen(self, queries: slice) -> slice:
         before, after, count = self.rules.before, self.rules.after, self.k.size(1)
@@ -170,7 +174,7 @@ class Batch:
             blind = ~mask.any(3, keepdim=True)
             mask = mask | blind
         out = fused(q.flatten(1, 2), k, v, mask, is_causal, self.rules.scale, 0.0)
-        return (out if blind is None else out.masked_fill(blind, 0)).unflatten(1, q.shape[1:3])
+        return torch.unflatten(out if blind is None else out.masked_fill(blind, 0), 1, q.shape[1:3])
 
     def _weights(
         self, tile: _Tile, q: Tensor, k: Tensor, logsumexp: Tensor | None = None
@@ -260,4 +264,4 @@ class Batch:
 
 def _product(grouped: Tensor, shared: Tensor) -> Tensor:
     """Broadcasting would copy `shared` for each head of a group."""
-    return (grouped.flatten(2, 3) @ shared).unflatten(2, grouped.shape[2:4])
+    return torch.unflatten(grouped.flatten(2, 3) @ shared, 2, grouped.shape[2:4])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from musabridge.stand_ins.flash import rotation
-from musabridge.stand_ins.flash.call import ENDLESS, Layout, Rules
+from musabridge.stand_ins.flash.call import ENDLESS, Layout, Rules, with_keys
 from musabridge.stand_ins.flash.checks import refusal
 from musabridge.stand_ins.flash.groups import capacity, in_cache
 
@@ -80,7 +80,7 @@ class Cache:
         self.k.index_put_(index, k)
         self.v.index_put_(index, v)
         if self.layout.key_ends is not None:
-            self.layout = self.layout._replace(key_ends=self.layout.key_ends + k.size(1))
+            self.layout = with_keys(self.layout, self.layout.key_firsts, self.layout.key_ends + k.size(1))
         elif self._length is not None:
             self._length += k.size(1)
 
@@ -91,4 +91,4 @@ class Cache:
         if self.layout.pages is None:
             return self.k[:, : self._length], self.v[:, : self._length], self.layout
         ends = self.layout.pages.new_full((self._count,), self._length)
-        return self.k, self.v, self.layout._replace(key_ends=ends)
+        return self.k, self.v, with_keys(self.layout, self.layout.key_firsts, ends)

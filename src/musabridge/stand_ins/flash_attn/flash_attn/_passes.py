@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from musabridge.stand_ins.flash.call import Layout, Rules, rules
+from musabridge.stand_ins.flash.call import Layout, Rules, rules, with_keys
 from musabridge.stand_ins.flash.checks import check_call, refusal
 from musabridge.stand_ins.flash.operators import attend_with_logsumexp
 
@@ -101,7 +101,7 @@ def _flash_attn_varlen_forward(
 ) -> tuple[Tensor, ...]:
     how = rules(dropout_p, softmax_scale, causal, (window_size_left, window_size_right), softcap)
     layout = packed_layout(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
-    layout = layout._replace(key_firsts=leftpad_k, key_ends=seqused_k)
+    layout = with_keys(layout, leftpad_k, seqused_k)
     return _forward(q, k, v, alibi_slopes, layout, how, return_softmax)
 
 
