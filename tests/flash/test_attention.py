@@ -77,7 +77,9 @@ def test_packed_sequences(fa, name, packing):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("width", [20, 256])
 @pytest.mark.parametrize("keys", [6, 9])
-def test_other_types_and_widths_under_autocast(fa, dtype, width, keys):
+def test_other_types_and_widths_under_autocast(fa, musa, dtype, width, keys):
+    if dtype == torch.bfloat16 and musa.get_device_capability() < (2, 2):
+        pytest.skip("this card has no bfloat16")
     function = torch.autocast("cuda", torch.float16)(functools.partial(fa.flash_attn_func, causal=True))
     qkv = operands((2, 6), (2, keys), width, dtype)
     assert_same_with_gradients(function, lambda *x: plain.batched(*x, causal=True)[0], *qkv)

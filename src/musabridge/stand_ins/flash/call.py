@@ -42,7 +42,8 @@ def is_dense(layout: Layout) -> bool:
 
 
 def with_keys(layout: Layout, firsts: Tensor | None, ends: Tensor | None) -> Layout:
-    return Layout(layout.query_starts, layout.key_starts, firsts, ends, *tuple(layout)[4:])
+    query_starts, key_starts, _, _, pages, items, most_queries, most_keys = layout
+    return Layout(query_starts, key_starts, firsts, ends, pages, items, most_queries, most_keys)
 
 
 def rules(
