@@ -22,7 +22,7 @@ OPTIONS = {
     "all": {"alibi_slopes": "both", "softcap": 2.0, "window_size": (4, 0), "softmax_scale": 0.3},
 }
 NAMES = [
-    name if name in ("causal", "window", "all") else pytest.param(name, marks=pytest.mark.thorough)
+    name if name in ("causal", "window", "all") else pytest.param(name, marks=pytest.mark.lengthy)
     for name in OPTIONS
 ]
 # The lengths of the queries and of the keys.

@@ -11,7 +11,7 @@ def compiled(fa):
     torch.compiler.reset()
 
 
-@pytest.mark.thorough
+@pytest.mark.lengthy
 def test_training(fa, compiled):
     from flash_attn.layers.rotary import apply_rotary_emb_qkv_
 
@@ -32,7 +32,7 @@ def test_training(fa, compiled):
         assert_near(*(torch.autograd.grad(out.sum(), x)[0] for out in outs))
 
 
-@pytest.mark.thorough
+@pytest.mark.lengthy
 def test_decoding(fa, compiled):
     def step(cache, q, k, v, cos, sin, lengths):
         return fa.flash_attn_with_kvcache(q, *cache.unbind(), k, v, cos, sin, lengths, causal=True)

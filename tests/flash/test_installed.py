@@ -80,7 +80,7 @@ def test_a_child_has_it_before_it_imports_torch():
     assert run(code).stdout == "True 2.8.3\n"
 
 
-@pytest.mark.thorough
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "variables", [{"MUSABRIDGE_EMULATE": "torch_musa"}, {"MUSABRIDGE_EMULATOR_CARD": "S80"}], ids=str
 )

@@ -1,4 +1,4 @@
-"""`musabridge install`, as a user runs it. Those with the marker are run by `make installs`."""
+"""`musabridge install`, as a user runs it. Those with the marker are run by `make lengthy`."""
 
 import importlib.metadata
 import shutil
@@ -9,7 +9,7 @@ import time
 import pytest
 from support import EMULATOR, ROOT, execute
 
-slow = pytest.mark.installs
+slow = pytest.mark.lengthy
 TORCH = importlib.metadata.version("torch")
 MINOR = int(TORCH.split(".")[1])
 RELEASE = TORCH.partition("+")[0]
@@ -207,6 +207,19 @@ def test_refusals(place, cuda_library, wanted, message):
     output = place.install(wanted, status=2)
     assert message in output and "Remedy" in output
     assert place.contents() == before
+
+
+@slow
+def test_requirements_that_have_only_their_source(place):
+    place.wheel("tool", "1")
+    place.wheel("deep", "1")
+    place.sdist("needy", "1", "deep", building=["tool", "torch==99"], imports="import tool")
+    beside = place.project("beside", "1", imports="open('trace', 'w')")
+    (constraints := place.root / "constraints.txt").write_text("torch==2.0.0a0+vendor")
+    project = place.project("app", "1", "needy", "torch", f"beside @ {beside.as_uri()}")
+    place.install(project, PIP_CONSTRAINT=constraints)
+    assert place.versions() == {"deep": "1", **dict.fromkeys(["app", "needy", "beside"], "1 from source")}
+    assert not (beside / "trace").exists()
 
 
 @slow
