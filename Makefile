@@ -74,9 +74,9 @@ models: $(READY)
 trainers: $(READY) build/trainers/.ready
 	PYTHONPATH=$(abspath build/trainers) $(PYTHON) -m pytest -m trainers tests/trainers
 
-# The slower tests of `musabridge install` and `--report`.
+# The slower tests of `musabridge install`, `--report`, flash_attn and `pytest --musa`.
 lengthy: $(READY)
-	$(PYTHON) -m pytest -n 2 -m lengthy tests/install tests/routing/test_report.py
+	$(PYTHON) -m pytest -n 2 -m lengthy tests/install tests/routing/test_report.py tests/flash tests/test_pytest_plugin.py
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)

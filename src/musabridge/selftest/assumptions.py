@@ -17,7 +17,7 @@ from musabridge.core.sdk import find_card
 from musabridge.redirect import forwarding
 from musabridge.redirect.forwarding import musa
 from musabridge.redirect.properties import CudaDeviceProperties
-from musabridge.selftest import habits, observing, routes, sharing, twins_and_groups
+from musabridge.selftest import flash, habits, observing, routes, sharing, twins_and_groups
 from musabridge.selftest.check import Check, NotApplicableError, expect, named, run_python
 from musabridge.selftest.comparison import difference
 
@@ -306,6 +306,7 @@ def checks() -> dict[str, Check]:
         workaround_bounds,
         repeatable,
         bad_index,
+        *flash.CHECKS,
         *habits.CHECKS,
         *sharing.CHECKS,
         *observing.CHECKS,
