@@ -11,6 +11,7 @@ def compiled(fa):
     torch.compiler.reset()
 
 
+@pytest.mark.lengthy
 def test_training(fa, compiled):
     from flash_attn.layers.rotary import apply_rotary_emb_qkv_
 
@@ -31,6 +32,7 @@ def test_training(fa, compiled):
         assert_near(*(torch.autograd.grad(out.sum(), x)[0] for out in outs))
 
 
+@pytest.mark.lengthy
 def test_decoding(fa, compiled):
     def step(cache, q, k, v, cos, sin, lengths):
         return fa.flash_attn_with_kvcache(q, *cache.unbind(), k, v, cos, sin, lengths, causal=True)
@@ -39,3 +41,11 @@ def test_decoding(fa, compiled):
     operands = random(3, 1, 4, 16), *random(2, 3, 1, 2, 16), *random(2, 10, 8), integers([9, 0, 4])
     assert_near(compiled(step)(caches[0], *operands), step(caches[1], *operands))
     assert_near(*caches)
+
+
+def test_both_routes_lie_in_one_graph(fa):
+    def step(x):
+        return fa.flash_attn_qkvpacked_func(x, causal=True) + fa.flash_attn_qkvpacked_func(x, softcap=2.0)
+
+    x = random(2, 5, 3, 4, 16)
+    assert_near(torch.compile(step, backend="eager", fullgraph=True)(x), step(x))
