@@ -20,7 +20,7 @@ FURTHER = {
     "mla": ("bfloat16", 0.15),
     "gptq": ("float16", 0.03),
     "awq": ("float16", 0.03),
-    "fp8": ("bfloat16", 0.6),
+    "fp8": ("bfloat16", 0.3),
 }
 
 
@@ -113,7 +113,9 @@ def test_a_stream_gives_the_same_tokens(server):
 @pytest.mark.parametrize("kind", FURTHER)
 def test_latent_attention_and_quantized_weights(kind, tmp_path):
     dtype, tolerance = FURTHER[kind]
-    with started(tmp_path, kind, dtype=dtype, tolerance=tolerance) as server:
+    # Dynamo cannot trace the interpreter, and AWQ's product calls a Triton kernel from compiled code.
+    options = ["--enforce-eager"] * (kind == "awq")
+    with started(tmp_path, kind, *options, dtype=dtype, tolerance=tolerance) as server:
         server.check(prompt_of(40), server.complete(prompt_of(40)).choices[0])
 
 

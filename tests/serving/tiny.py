@@ -33,6 +33,8 @@ CONFIGS = {
         num_experts_per_tok=2,
         n_group=2,
         topk_group=1,
+        topk_method="noaux_tc",
+        scoring_func="sigmoid",
         first_k_dense_replace=0,
     ),
 }

@@ -32,7 +32,7 @@ def _is_ours(package: Path | None) -> bool:
 
 
 def rejected_sources() -> dict[str, str]:
-    """Of our vLLM. With each, the compiler's first error."""
+    """Of our vLLM. With each, one of the compiler's errors."""
     return dict(json.loads(Path(folder() or "", RECORD).read_text())["rejected"])
 
 

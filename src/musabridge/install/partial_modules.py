@@ -44,7 +44,7 @@ class Builder:
     refusal: Callable[[str], str | None]
 
     def build(self, modules: Sequence[Module], progress: Progress) -> tuple[dict[str, Path], dict[str, str]]:
-        """The files by their places, and by each source that was left out, the compiler's first error."""
+        """The files by their places, and by each source that was left out, one of the compiler's errors."""
         needed = [name for module in modules for name in (*module.needed, module.bindings)]
         names = [*needed, *(name for module in modules for name in module.wanted)]
         flags, rejected = [*self.flags, *_torch_includes()], {}

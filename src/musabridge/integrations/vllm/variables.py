@@ -2,6 +2,7 @@
 
 import os
 
+from musabridge.core import vllm
 from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal
 
@@ -35,6 +36,8 @@ def choose(journal: Journal) -> None:
                 f"{name}={os.environ[name]} needs {need}, which MUSA lacks.", f"Unset {name}."
             )
         journal.set_item(os.environ, name, value)
+    if "moe/grouped_topk_kernels.cu" in vllm.rejected_sources():
+        journal.set_item(os.environ, "VLLM_USE_FUSED_MOE_GROUPED_TOPK", "0")
     _extend(journal, _DISABLED, _NVIDIAS_PRODUCTS)
     if _PLUGINS in os.environ:  # A list of the only plugins to load.
         _extend(journal, _PLUGINS, ["musabridge"])

@@ -72,6 +72,17 @@ CASE(sorts) {
   EXPECT((both.selector ? spare : digits).holds({0x02, 0x113, 0x10, 0x21}));
 }
 
+CASE(ordered_bits) {
+  in_block(1, [] __device__() {
+    using Float = cub::Traits<float>;
+    const auto key = [](float x) { return Float::TwiddleIn(__float_as_uint(x)); };
+    EXPECT(key(-2) < key(-1) && key(-1) < key(0) && key(0) < key(3));
+    EXPECT(__uint_as_float(Float::TwiddleOut(key(-2))) == -2 &&
+           __uint_as_float(Float::TwiddleOut(key(3))) == 3);
+    EXPECT(cub::Traits<int>::TwiddleIn(-1) < cub::Traits<int>::TwiddleIn(0));
+  });
+}
+
 CASE(block_sort) {
   in_block(64, [] __device__() {
     using Sort = cub::BlockRadixSort<int, 64, 2, int>;

@@ -40,6 +40,21 @@ enum WarpStoreAlgorithm { MUSA_ALGORITHMS(WARP_STORE) };
 
 struct NullType {};
 
+// Maps a number's bits to an unsigned integer that sorts as the number does, and back.
+template <class T>
+struct Traits {
+  using UnsignedBits = std::conditional_t<
+      sizeof(T) == 1, unsigned char,
+      std::conditional_t<sizeof(T) == 2, unsigned short,
+                         std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>>>;
+  static constexpr UnsignedBits kSign = std::is_unsigned_v<T> ? 0 : UnsignedBits(1) << (8 * sizeof(T) - 1);
+  // A negative float grows as its bits shrink.
+  static constexpr UnsignedBits kNegative = std::is_integral_v<T> ? kSign : UnsignedBits(-1);
+
+  static UnsignedBits TwiddleIn(UnsignedBits bits) { return bits ^ (bits & kSign ? kNegative : kSign); }
+  static UnsignedBits TwiddleOut(UnsignedBits key) { return key ^ (key & kSign ? kSign : kNegative); }
+};
+
 template <int N>
 struct PowerOfTwo {
   static constexpr bool VALUE = (N & (N - 1)) == 0;
