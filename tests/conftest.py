@@ -22,17 +22,36 @@ def _backend():
     torch.set_num_threads(1)
 
 
+def _disabled_patches():
+    return {name for name, state in musabridge.status()["patches"].items() if state == "disabled"}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    item.has_next_case = nextitem and nextitem.nodeid.partition("[")[0] == item.nodeid.partition("[")[0]
+    try:
+        return (yield)
+    finally:
+        if "musa" in item.fixturenames and not item.has_next_case:
+            musabridge.deactivate()  # The last case may have been skipped before its fixtures.
+
+
 @pytest.fixture
-def musa(_backend):
-    """The `musa` device, with the redirect on for this test alone."""
+def musa(_backend, request):
+    """The `musa` device, with the redirect on for this test alone.
+
+    The cases of one test share an activation that they have left unchanged, since it takes longer than most.
+    """
     import torch
 
     musabridge.activate()
+    disabled = _disabled_patches()
     torch.manual_seed(0)
     if backend := sys.modules.get("musabridge.backend._C"):
         backend.forget_plans()  # They would hide what a test patches in a route.
     yield torch.musa
-    musabridge.deactivate()
+    if not getattr(request.node, "has_next_case", False) or _disabled_patches() != disabled:
+        musabridge.deactivate()
 
 
 @pytest.fixture

@@ -410,6 +410,8 @@ def _shorten_timeout():
 
 
 def death():
+    unattended = dist.new_group()
+    dist.barrier(unattended)
     dist.barrier()
     _shorten_timeout()
     if RANK:
@@ -420,16 +422,9 @@ def death():
             x.item()
         except RuntimeError:
             print("noticed", flush=True)
-    os._exit(0)
-
-
-def unattended():
-    """Rank 0 never looks at its GPU again."""
-    group = dist.new_group()
-    dist.barrier(group)
-    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), group)
-    if RANK == 0:
-        dist.all_reduce(gpu([1]), group=group)
+    # From here on, rank 0 never looks at its GPU again.
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), unattended)
+    dist.all_reduce(gpu([1]), group=unattended)
     time.sleep(120)
 
 
@@ -442,7 +437,7 @@ def training():
         assert parallel.module.weight.grad.item() == 1.5
         if step == 5:
             _shorten_timeout()
-            print("training in", os.getpid(), flush=True)
+            print(f"training in {os.getpid()}\n", end="", flush=True)
 
 
 if __name__ == "__main__":
@@ -453,7 +448,7 @@ if __name__ == "__main__":
     ):  # NCCL gives one GPU to two ranks only if they seem to be on two hosts.
         os.environ["NCCL_HOSTID"] = f"host{RANK}"
     backend = os.environ.get("BACKEND", "nccl") or None
-    timeout = datetime.timedelta(seconds=int(os.environ.get("TIMEOUT", 300)))
+    timeout = datetime.timedelta(seconds=300)
     bound = None if os.environ.get("UNBOUND") else device
     dist.init_process_group(backend, os.environ.get("STORE"), timeout, 2, RANK, device_id=bound)
     for name in sys.argv[1:]:

@@ -1,9 +1,6 @@
-import subprocess
-
 import pytest
-from support import COMMAND, ROOT, cli, environment
-
-PROGRAM = ROOT / "tests" / "collectives" / "two_ranks.py"
+from collectives.launching import run_ranks
+from support import cli
 
 
 @pytest.mark.parametrize(
@@ -19,28 +16,8 @@ PROGRAM = ROOT / "tests" / "collectives" / "two_ranks.py"
     ],
 )
 def test_two_ranks(tmp_path, card, backend, checks, cause):
-    """Without torchrun, which would take as long again to start."""
-    command = [*COMMAND, "run", "--emulate", "torch_musa", "--card", card, str(PROGRAM), *checks.split()]
-    shared = {"BACKEND": backend, "FOLDER": tmp_path, "STORE": f"file://{tmp_path}/store", "WORLD_SIZE": 2}
-    ranks = [
-        subprocess.Popen(
-            command,
-            env=environment(RANK=rank, LOCAL_RANK=rank, GLOO_SOCKET_IFNAME="lo", **shared),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for rank in range(2)
-    ]
-    try:
-        for rank in ranks:
-            output = rank.communicate()[0]
-            assert rank.returncode == 0 and output.count(cause) == output.count("through the host") == 1, (
-                output
-            )
-    finally:
-        for rank in ranks:
-            rank.kill()
+    for output in run_ranks(["--emulate", "torch_musa", "--card", card], checks, tmp_path, BACKEND=backend):
+        assert output.count(cause) == output.count("through the host") == 1, output
 
 
 def test_a_card_that_cannot_be_played_is_refused():

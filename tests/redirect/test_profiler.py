@@ -75,6 +75,7 @@ def test_the_trace_has_a_lane_for_each_stream(x, tmp_path):
 @pytest.mark.usefixtures("two_devices")
 def test_rows_name_their_card(x):
     other = x.to("cuda:1")
+    torch.cuda.synchronize(0)  # The copy is that card's work.
     with profile(activities=BOTH) as session:
         (other @ other).cpu()
     assert {each.device_index for each in gpu_rows(session)} == {1}

@@ -8,8 +8,8 @@ from musabridge.backend.mudnn.table import TABLE
 from musabridge.routing import listing
 from musabridge.routing.schemas import kernel_forms, native_functions
 
-# Their kernels in csrc/dispatch/numbers.cpp only check, and then run torch's composition.
-_CHECKED_COMPOSITES = ("addr", "embedding", "scalar_tensor")
+# Their kernels in csrc/dispatch/, in numbers.cpp and composites.cpp, only check or plan torch's composition.
+_WRAPPED_COMPOSITES = ("addr", "embedding", "scalar_tensor", "_to_copy", "arange", "clone")
 
 
 def routes() -> list[dict[str, Any]]:
@@ -32,6 +32,6 @@ def _of_kernel(name: str) -> list[str] | None:
     if _C.has_own_routes(name):
         return list(_C.route_names(name))
     is_composite = listing.has_kernel(name, "CompositeImplicitAutograd") or name.startswith(
-        _CHECKED_COMPOSITES
+        _WRAPPED_COMPOSITES
     )
     return ["runtime"] if listing.has_kernel(name, "PrivateUse1") and not is_composite else None

@@ -182,6 +182,14 @@ class Findings:
     routes: dict[str, Route] = field(default_factory=lambda: collections.defaultdict(Route))
 
 
+@contextlib.contextmanager
+def without_stacks():
+    """torch walks the stack for each list of samples and each seed, which takes longer than the operators."""
+    with mock.patch("inspect.stack", list), mock.patch("traceback.format_stack", list):
+        yield
+
+
+@without_stacks()
 def samples(name, dtype, limit=None):
     op = database()[name]
     if dtype not in op.supported_dtypes("cpu"):

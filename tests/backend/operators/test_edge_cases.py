@@ -31,6 +31,10 @@ REACHED_THROUGH = {
     "convolution_backward_overrideable": "convolution_backward",
     "_scaled_dot_product_fused_attention_overrideable": "scaled_dot_product_attention",
 }
+# Whole layers and quantized tensors, which these cases cannot express. routing/cuda_only_cases.py has them.
+COMPARED_ELSEWHERE = [
+    f"musabridge.routing.composed.{name}" for name in ("attention", "quantization", "synonyms", "transformer")
+]
 # Which of two equal zeros wins, or the sign of a sum of zeros, differs among torch's own kernels too.
 # The CPU's gelu, which the emulator uses, loses the sign on some processors.
 EITHER_ZERO = """
@@ -130,7 +134,8 @@ def backend():
 
 
 def test_no_operator_is_without_cases():
-    names = {*composed(), *(row.operator for row in TABLE)}
+    names = {row.operator for row in TABLE}
+    names |= {name for name, each in composed().items() if each.body.__module__ not in COMPARED_ELSEWHERE}
     # It needs what its forward saved. OpInfo's gradients check it.
     names.remove("_scaled_dot_product_fused_attention_overrideable_backward")
     names.remove("_scaled_mm")  # It takes none of these dtypes.

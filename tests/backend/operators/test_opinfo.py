@@ -85,6 +85,7 @@ def test_a_worse_route_is_noticed(monkeypatch):
         opinfo_routes.check("flip", torch.float32, findings)
 
 
+@opinfo.without_stacks()
 def test_opinfos_bad_input_raises_what_torch_raises():
     """test_bad_input.py has cases for every operator. OpInfo has these for some."""
 
