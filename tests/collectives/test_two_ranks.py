@@ -24,6 +24,7 @@ CHECKS = [
     "spellings",
     "constructed",
     "ddp",
+    "step_times",
     "backends",
     "fsdp",
     "compressed",

@@ -305,6 +305,12 @@ def ddp():
     )
     torch.testing.assert_close(model[1].running_var.cpu(), whole[1].running_var)
     parallel(half).square().mean().backward()  # The second pass rebuilds the buckets.
+
+
+def step_times():
+    parallel = nn.parallel.DistributedDataParallel(nn.Linear(1, 1).cuda())
+    for _ in range(2):
+        parallel(gpu([1.0])).backward()
     assert parallel._get_ddp_logging_data()["avg_backward_compute_time"] > 0
 
 

@@ -75,10 +75,11 @@ def test_the_trace_has_a_lane_for_each_stream(x, tmp_path):
 @pytest.mark.usefixtures("two_devices")
 def test_rows_name_their_card(x):
     other = x.to("cuda:1")
-    torch.cuda.synchronize(0)  # The copy is that card's work.
     with profile(activities=BOTH) as session:
         (other @ other).cpu()
-    assert {each.device_index for each in gpu_rows(session)} == {1}
+    # Once an earlier test has captured an index's check, each wait copies the first card's flags too.
+    rows = {("Memcpy" in each.name, each.device_index) for each in gpu_rows(session)}
+    assert rows - {(True, 0)} == {(False, 1), (True, 1)}
 
 
 def test_our_own_kernels_and_the_backward_thread_are_seen(x):
