@@ -1,6 +1,6 @@
 """vLLM on the NVIDIA emulator, beside the same vLLM on plain CUDA. Exits 1 if the target is missed.
 
-    serving.py CUDA_VLLM ...
+    served_tokens.py CUDA_VLLM ...
 
 The arguments are the command of an ordinary vLLM, such as `other/bin/vllm`. This environment has the one of
 `musabridge install`. Both serve a Llama of 1.2 B parameters with random weights, with Triton's attention and
