@@ -22,7 +22,7 @@ QUESTIONS = [
         "What is {}?",
         "Write a poem about {}.",
         "Explain {} to a child.",
-        "List five facts about {}. " * 20,
+        "List five facts about {0}. " * 20,
     )
     for topic in ("gravity", "a compiler", "the Nile", "chess", "bread", "a prime number", "jazz", "the Moon")
 ]

@@ -158,6 +158,23 @@ class _Attention:
         return *map(self._like, (d_q, d_k, d_v), operands), d_bias
 
 
+def _is_merged(q: Tensor, bias: Tensor | None) -> bool:
+    """Whether to copy the batch's items side by side, as further heads of one item, so that tiles are larger.
+
+    Products in float32 are slow enough for the copy to pay, and a small one leaves most of the device idle.
+    """
+    return q.dtype == torch.float32 and bias is None and min(q.shape[:2]) > 1
+
+
+def _merged(x: Tensor) -> Tensor:
+    return x.flatten(0, 1)[None]
+
+
+def _parted(merged: Tensor, model: Tensor) -> Tensor:
+    result = _in_order_of(model, merged.size(3), merged.dtype)
+    return result.copy_(merged[0].unflatten(0, model.shape[:2]))
+
+
 def _attends(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, dropout: float) -> bool:
     return (
         q.dtype in (torch.float32, torch.float16, torch.bfloat16)
@@ -184,7 +201,12 @@ def _forward(
     scale: float | None = None,
 ) -> tuple[Any, ...]:
     seed, offset = (q.new_empty((), dtype=torch.int64) for _ in range(2))
-    out = _Attention(q, k, v, bias, dropout, causal, scale, seed.random_() if dropout else seed).forward(q)
+    how = bias, dropout, causal, scale, seed.random_() if dropout else seed
+    if _is_merged(q, bias):
+        queries, keys, values = map(_merged, (q, k, v))
+        out = _parted(_Attention(queries, keys, values, *how).forward(queries), q)
+    else:
+        out = _Attention(q, k, v, *how).forward(q)
     # Only muDNN's flash form reads the logsumexp, and that has then run forward too.
     return (
         out,
@@ -226,5 +248,9 @@ def _backward(
     *,
     scale: float | None = None,
 ) -> tuple[Tensor | None, ...]:
-    attention = _Attention(q, k, v, bias, dropout, causal, scale, seed)
-    return attention.backward(gradient, (q, k, v), bias if wanted[3] else None)
+    how = bias, dropout, causal, scale, seed
+    if _is_merged(q, bias):
+        operands = queries, keys, values = _merged(q), _merged(k), _merged(v)
+        results: Any = _Attention(queries, keys, values, *how).backward(_merged(gradient), operands, None)
+        return *map(_parted, results[:3], (q, k, v)), None
+    return _Attention(q, k, v, *how).backward(gradient, (q, k, v), bias if wanted[3] else None)
