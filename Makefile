@@ -36,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models trainers cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models manual trainers cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -68,6 +68,10 @@ opinfo: $(READY)
 # Unchanged transformers scripts. Downloads distilgpt2.
 models: $(READY)
 	$(PYTHON) -m pytest -m download tests
+
+# The commands of the README and the getting-started page, as they are written there.
+manual: $(READY)
+	$(PYTHON) -m pytest -m manual tests/test_docs.py
 
 # DeepSpeed, accelerate, trl and Lightning, unchanged, on two emulated cards. Their packages stay out of $(VENV),
 # where transformers would find them in the other tests.
