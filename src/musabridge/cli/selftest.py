@@ -5,9 +5,11 @@
 
   conformance   small CUDA programs, against an NVIDIA GPU's results
   operators     operators and their gradients, against the CPU
+  own_kernels   musabridge's own kernels and the libraries that they call, against the CPU
   assumptions   what musabridge takes for granted about the SDK and torch_musa
   extension     builds one CUDA extension, and checks its kernels
-  kernels       six more builds, the stable ABI's included; only if named
+  libraries     builds programs that use cuRAND, cuBLAS, cuFFT, thrust, cub and the like
+  kernels       six more builds, including the stable ABI; runs only if you name it
 
 A check that crashes or hangs is a failure, and the others still run. Exits with 1 if any fails.
 """

@@ -12,7 +12,7 @@ from musabridge.core.errors import MusabridgeError
 # By the heading of the page, and then by name: what each means.
 TABLE: dict[str, dict[str, str]] = {}
 _RUNNING, _CARDS, _EMULATOR = "Running programs", "Choosing GPUs", "The emulator"
-_BUILDING, _TORCHADA, _INTERNAL = "Building", "Those of torchada", "Set by musabridge"
+_BUILDING, _TORCHADA, _INTERNAL = "Building", "torchada's variables", "Set by musabridge"
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
@@ -25,13 +25,13 @@ def _variable(heading: str, name: str, meaning: str) -> str:
 ACTIVE = _variable(_RUNNING, "MUSABRIDGE_ACTIVE",
     "Switch: `import torch` activates musabridge. Activation sets it for child processes; `0` exempts one.")
 EMULATE = _variable(_RUNNING, "MUSABRIDGE_EMULATE",
-    "As `--emulate`; or `auto` for the CPU where there is neither a MUSA installation nor a card.")
+    "The same as `--emulate`. `auto` emulates on the CPU if there is no MUSA installation and no card.")
 DISABLE = _variable(_RUNNING, "MUSABRIDGE_DISABLE",
     "List of patches to leave out; `musabridge.status()` names them.")
 AWARE_PACKAGES = _variable(_RUNNING, "MUSABRIDGE_AWARE_PACKAGES",
-    "List of further packages or modules that [see MUSA as it is](programs.md#the-two-views).")
+    "List of further packages or modules that get the [MUSA-aware view](programs.md#the-two-views).")
 VIEW = _variable(_RUNNING, "MUSABRIDGE_VIEW",
-    "`musa` gives the whole process the truth; checkpoints then say `musa` too.")
+    "`musa` gives the MUSA-aware view to the whole process. Saved files then say `musa` too.")
 CUDA_CAPABILITY = _variable(_RUNNING, "MUSABRIDGE_CUDA_CAPABILITY", "The declared CUDA level, such as `8.0`.")
 CUDA_VERSION = _variable(_RUNNING, "MUSABRIDGE_CUDA_VERSION", "The declared CUDA toolkit, `12.4` by default.")
 REPORT = _variable(_RUNNING, "MUSABRIDGE_REPORT",
@@ -39,7 +39,7 @@ REPORT = _variable(_RUNNING, "MUSABRIDGE_REPORT",
 NO_FALLBACK = _variable(_RUNNING, "MUSABRIDGE_NO_FALLBACK",
     "Switch behind `--no-fallback`: an operator that would fall back to the host is an error.")
 NO_KERNELS = _variable(_RUNNING, "MUSABRIDGE_NO_KERNELS",
-    "Switch: operators pass over [musabridge's own kernels](operators.md#our-kernels), which need mcc.")
+    "Switch: turns off [musabridge's own kernels](operators.md#our-kernels), which need mcc.")
 _variable(_RUNNING, "MUSA_LAUNCH_BLOCKING",
     "Switch: every launch waits, so that an error is raised by the call that caused it.")
 SDK_ROOTS = (
@@ -50,16 +50,16 @@ SDK_ROOTS = (
 CUDA_DEVICES = _variable(_CARDS, "CUDA_VISIBLE_DEVICES",
     "The GPUs that a process sees. Empty or `-1` asks for the CPU.")
 MUSA_DEVICES = _variable(_CARDS, "MUSA_VISIBLE_DEVICES",
-    "The same; musabridge keeps the two equal. If you set both, CUDA's wins, and must choose among MUSA's.")
+    "The same. musabridge [keeps the two equal](programs.md#choosing-cards).")
 
 STRICT = _variable(_EMULATOR, "MUSABRIDGE_EMULATOR_STRICT",
     "Switch, on by default: host code that touches device memory stops the program, as on a GPU.")
 CARD = _variable(_EMULATOR, "MUSABRIDGE_EMULATOR_CARD", "As `--card`: the [card](emulator.md#cards) to play.")
 _variable(_EMULATOR, "MUSABRIDGE_EMULATOR_DEVICES", "Number of GPUs that the CPU emulator has, 2 by default.")
 _variable(_EMULATOR, "MUSABRIDGE_EMULATOR_MEMORY",
-    "MiB on each of them; by default half of the machine's memory.")
+    "Memory of each emulated GPU in MiB. The default is half of the machine's memory.")
 _variable(_EMULATOR, "MUSABRIDGE_EMULATOR_TIMEOUT",
-    "Seconds without a finished block after which a kernel is taken to hang: 30 by default, 0 for never.")
+    "A kernel counts as hung if no block finishes for this many seconds: 30 by default, 0 for never.")
 _variable(_EMULATOR, "MUSABRIDGE_EMULATOR_FAULTS",
     "List of [occasional defects](emulator.md#defects) to show every time.")
 CUDA_HOME = _variable(_EMULATOR, "CUDA_HOME",
@@ -89,14 +89,14 @@ NVCC_FLAGS = (
 FORCE_CUDA_AVAILABLE = _variable(_TORCHADA, "TORCHADA_FORCE_CUDA_AVAILABLE",
     "Switch: `torch.cuda.is_available()` is true for aware packages too, except torch itself.")
 GRAPH_ROTATION = _variable(_TORCHADA, "TORCHADA_GRAPH_ROTATION",
-    "Switch, on by default: on torch_musa, [graphs take turns](torchada.md#graphs) to have an executable.")
+    "Switch, on by default: on torch_musa, [graph executables are rotated](torch-musa.md#graphs).")
 GRAPH_EXECUTABLES = _variable(_TORCHADA, "TORCHADA_GRAPH_EXEC_CAP",
-    "How many have one at once there, 1900 by default.")
+    "How many graphs may have an executable at once, 1900 by default.")
 _variable(_TORCHADA, "TORCHADA_PLATFORM",
     "Overrides what the [stand-in](torchada.md) reports. It does not switch musabridge off.")
 
 AGREED_DEVICES = _variable(_INTERNAL, "MUSABRIDGE_AGREED_DEVICES",
-    "The last common value of the two masks. It tells a child process which one its parent changed.")
+    "The last value that both `*_VISIBLE_DEVICES` had. It tells a child which one its parent changed.")
 DERIVED = _variable(_INTERNAL, "MUSABRIDGE_DERIVED",
     "The [twins](#cudas-variables) that musabridge has set. It tells a child process which are the user's.")
 CUDA_TOOLKIT = _variable(_INTERNAL, "MUSABRIDGE_CUDA_TOOLKIT",
@@ -107,7 +107,7 @@ INSTALLATION = _variable(_INTERNAL, "MUSABRIDGE_INSTALLATION",
 LENDER = _variable(_INTERNAL, "MUSABRIDGE_LENDER",
     "Where an [isolated build](building.md#pip-build-and-uv) finds the installed torch and musabridge.")
 for _name in ("CUDACXX", "Torch_ROOT", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_LINKER_LAUNCHER"):
-    _variable(_INTERNAL, _name, "Leads [CMake](building.md#cmake) to the stand-in.")
+    _variable(_INTERNAL, _name, "Points [CMake](building.md#cmake) at musabridge's stand-ins.")
 TORCH_AUTOLOAD = _variable(_INTERNAL, "TORCH_DEVICE_BACKEND_AUTOLOAD",
     "Switched on, so that `import torch` loads musabridge and torch_musa.")
 # fmt: on
