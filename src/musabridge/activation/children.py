@@ -15,7 +15,7 @@ from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal, imports
 from musabridge.stand_ins import vendor
 
-# It holds a sitecustomize, which every Python on the way runs: see `begin`.
+# This folder holds a `sitecustomize`, which every child Python runs at its start. See `begin`.
 _HOOK = str(Path(__file__).with_name("hook"))
 # The functions that start a program, and the place of `env` among their arguments.
 _STARTERS = {"os": {"execve": 2, "posix_spawn": 2, "posix_spawnp": 2}, "subprocess": {"Popen.__init__": 11}}
@@ -44,7 +44,7 @@ def begin() -> None:
     imports.before_import(Journal(), "torch_musa", lambda: device_masks.reconcile(is_final=False))
     follow(Journal())
     complete_environments(Journal())
-    # torch's entry point does this too, unless a script switches the loading of backends off.
+    # torch's entry point activates us too, but a script may have switched the loading of backends off.
     imports.after_import(Journal(), "torch", _activate)
 
 
@@ -94,7 +94,8 @@ def _completed(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
     if given is None or not settings.flag(settings.ACTIVE):
         return given
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-    # A copy of ours has torch's switch. If the request was taken out of a copy, that was on purpose.
+    # A copy of our environment has TORCH_AUTOLOAD, and is left alone. If ACTIVE is missing from such a copy,
+    # the launcher removed it on purpose.
     if settings.TORCH_AUTOLOAD not in environment and settings.ACTIVE not in environment:
         own = twins.without_derived(os.environ)
         environment = {name: own[name] for name in settings.INHERITED if name in own} | environment

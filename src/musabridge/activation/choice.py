@@ -61,7 +61,7 @@ def choose_provider(emulate: str | None, default: str | None = None) -> Provider
         return Provider("registered")
     if sdk := find_sdk():
         return Provider("sdk", sdk=sdk)
-    # With an NVIDIA card beside it, a program that asked for no emulator has its real CUDA.
+    # If the machine also has an NVIDIA card, a program that asked for no emulator keeps its real CUDA.
     if (card := find_card()) and (emulate == AUTO or not Path("/dev/nvidiactl").exists()):
         raise MusabridgeError(
             f"This machine has a Moore Threads GPU ({card}), but no torch_musa or MUSA SDK was found.",

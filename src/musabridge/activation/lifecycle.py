@@ -17,7 +17,7 @@ from musabridge.core.provider import AUTO, Provider
 from musabridge.patching import Journal, Patch, PatchSet, imports
 from musabridge.stand_ins import vendor
 
-# These took torch's functions knowingly, and may call them from the replacements.
+# These packages keep the originals that they imported from torch, because our replacements may call them.
 _KEEP_ORIGINALS = ("musabridge", "torch", "torch_musa", *sys.stdlib_module_names)
 
 _lock = threading.RLock()
@@ -82,7 +82,7 @@ def _start(emulate: str | None, disabled: frozenset[str], follows_import: bool) 
         bring_up(provider)
         capabilities.declare(provider.capabilities)
         _provider = provider
-    deactivate()  # If more patches are to be left out than before.
+    deactivate()  # Undoes an earlier activation, in case this one disables more patches.
     if "nvcc" in disabled and settings.INSTALLATION in os.environ:
         raise MusabridgeError(
             "The patch 'nvcc' cannot be disabled: a parent process has already changed PATH and CUDA_HOME.",
@@ -94,7 +94,9 @@ def _start(emulate: str | None, disabled: frozenset[str], follows_import: bool) 
         if not follows_import:
             patches.rebind(except_in=_KEEP_ORIGINALS)
     except BaseException:
-        failure.clear()  # It lies on top of the patches. The caller records it again.
+        # The failure's changes lie on top of the patches, so they are undone first. The caller records it
+        # again.
+        failure.clear()
         patches.undo()
         raise
     _patches, _disabled = patches, disabled
@@ -153,6 +155,7 @@ def activate_after_import() -> None:
     try:
         activate(None, (), follows_import=True)
     except MusabridgeError as error:
-        # Printed here, because an exit says nothing in a thread. An exit, because programs catch ImportError.
+        # Programs catch ImportError, so we exit instead. In a thread an exit prints nothing, so we print
+        # first.
         print(f"musabridge: {error}", file=sys.stderr)
         sys.exit(1)

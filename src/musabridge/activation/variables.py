@@ -9,7 +9,7 @@ from musabridge.core import settings, twins
 from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal, patch
 
-# Some milliseconds.
+# Keeps the GPU busy for some milliseconds.
 _PROBE_CYCLES = 50_000_000
 _TOO_LATE = "Set it in the shell, or activate musabridge and set it before `import torch`."
 
@@ -50,7 +50,7 @@ def _unsetenv(original: Callable[..., None], name: Any) -> None:
 
 
 def _delete(original: Callable[..., None], environment: Any, name: Any) -> None:
-    """Once the user's own twin is gone, CUDA's variable counts again."""
+    """When the user deletes a twin that they had set, the twin follows CUDA's variable again."""
     twin = twins.TWINS.get(os.fsdecode(name))
     was_own = twin and twin.name in twins.without_derived(os.environ)
     original(environment, name)
@@ -69,7 +69,7 @@ def _launches_wait(musa: Any) -> bool:
 
 
 def _order_is_moot(musa: Any) -> bool:
-    """Equal cards come in the order of the bus, whichever order is asked for."""
+    """Whether all cards are alike. They are then in the order of the bus, whichever order is asked for."""
     cards = map(musa.get_device_properties, range(musa.device_count()))
     return len({(card.major, card.minor, card.multi_processor_count) for card in cards}) < 2
 

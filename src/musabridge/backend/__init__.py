@@ -88,7 +88,10 @@ def register_device(built: compile_cache.Part) -> Any:
 
 
 def _settle_checks() -> None:
-    """A bad index that no wait has reported still fails the program. One that has failed does not wait."""
+    """At exit, reports a bad index that no wait has reported.
+
+    A program that has already failed does not wait.
+    """
     if not hasattr(sys, "last_value"):  # Set by an uncaught exception, Ctrl-C's included.
         sys.modules[f"{__name__}._C"].settle_checks_at_exit()
 

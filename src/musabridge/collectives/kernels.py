@@ -53,7 +53,7 @@ def _kernel(name: str, returns_outputs: bool = False) -> Callable[[Kernel], Kern
 
         def kernel(*args: Any) -> Any:
             given = dict(zip(names, args, strict=False))  # Trailing defaults are left out.
-            for spelling in ("async_op", "asyncOp"):  # The second is torch 2.7's.
+            for spelling in ("async_op", "asyncOp"):  # torch 2.7 spells it `asyncOp`.
                 given.pop(spelling, None)
             given["process_group"] = Group(given["process_group"], given.pop("timeout", -1))
             function(*given.values())
@@ -67,7 +67,7 @@ def _kernel(name: str, returns_outputs: bool = False) -> Callable[[Kernel], Kern
 
 
 def _only(tensors: Sequence[Item], place: int = 0) -> Item:
-    """Several would be one for each GPU of this process, which NCCL no longer takes either."""
+    """The list's one tensor. A longer list would mean several GPUs in one process, which NCCL refuses too."""
     if len(tensors) != 1:
         raise ValueError(f"Expecting one tensor only but got {len(tensors)}.")
     if place:
@@ -173,7 +173,10 @@ def _barrier(tensor: Tensor, group: Group, device_ids: list[int]) -> None:
 
 
 def _in_background(transfer: Any, tensor: Tensor, then: Callable[[], int]) -> Any:
-    """Two ranks may each send before either receives, so these cannot wait. `then` gives the source rank."""
+    """Runs a send or receive without waiting, because two ranks may both send before either receives.
+
+    `then` gives the source rank.
+    """
     work = torch.ops.musabridge.new_work()
     stream = musa().current_stream(tensor.device)
     is_inference = torch.is_inference_mode_enabled()

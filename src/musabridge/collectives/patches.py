@@ -33,12 +33,13 @@ def _apply(own_mccl: Mccl | None, journal: Journal) -> None:
             return
         if backend_type == c10d.ProcessGroup.BackendType.GLOO:
             own.start()
-        # torch connects at once only a backend that can split. Batched sends between some ranks rely on it.
+        # torch connects a backend eagerly only if it can split. Ours must connect now too, because batched
+        # sends among only some of the ranks rely on that.
         elif own_mccl and backend and group.bound_device_id:
             getattr(backend, "wrapped_pg", backend).eager_connect_single_device(group.bound_device_id)
 
     journal.wrap(c10d.ProcessGroup, "_register_backend", register)
-    # A group that is bound to a device is told of each new group that this rank is not in, as NCCL's are.
+    # torch calls this on a group that is bound to a device, for each new group that this rank is not in.
     journal.add(c10d.ProcessGroupGloo, "perform_nocolor_split", lambda self, device: None)
     if not own.has_vendors_groups:
         journal.add(torch.distributed, "is_mccl_available", torch.distributed.is_gloo_available)

@@ -116,7 +116,7 @@ class Group:
         return [tensor if each == rank else None for each in range(self.size)]
 
     def rows(self, tensor: Tensor, counts: Sequence[int]) -> Sequence[Tensor]:
-        """Each rank's rows of a tensor: so many, or with no counts equally many."""
+        """Splits a tensor's rows among the ranks: by `counts`, or evenly if that is empty."""
         if not counts and len(tensor) % self.size:
             raise ValueError(f"The tensor's {len(tensor)} rows do not divide among {self.size} ranks.")
         return tensor.detach().split_with_sizes(counts or [len(tensor) // self.size] * self.size)
@@ -148,7 +148,7 @@ class Group:
 
     def _options(self, kind: Any, **values: Any) -> Any:
         options = kind()
-        if self._timeout_ms >= 0:  # Otherwise the group's own applies.
+        if self._timeout_ms >= 0:  # Otherwise the group's timeout applies.
             options.timeout = datetime.timedelta(milliseconds=self._timeout_ms)
         for name, value in values.items():
             setattr(options, name, value)

@@ -17,7 +17,7 @@ from musabridge.core.errors import blaming
 
 def build(parts: Sequence[Part]) -> None:
     with ExitStack() as stack:
-        # In one order, or two builders could wait for each other.
+        # Locks are taken in sorted order. Otherwise two builders could wait for each other.
         for each in sorted(set(map(entry, parts))):
             stack.enter_context(each.building())
         if missing := [part for part in parts if not is_built(part)]:
@@ -72,7 +72,8 @@ class _Build:
         for name in map(str, unit):
             if name in part.generated:
                 text = part.generated[name]()
-                for folder in (self.scratch, location(part)):  # The second copy is for reading.
+                # The copy in the cache entry is for people to read.
+                for folder in (self.scratch, location(part)):
                     atomic_write(folder / name, text)
         command = self.compiler.compile_command(unit, library.compile_flags)
         compiler.run(command, self._object(library, unit), _log(part))

@@ -22,15 +22,16 @@ from musabridge.core import settings
 from musabridge.core.atomic import atomic_write
 from musabridge.core.errors import MusabridgeError, blaming, naming_files
 
-# Its time is that of the entry's last use.
+# The marker's modification time is the entry's last use.
 MARKER = "complete"
-# Shows that the folder is ours. Each user holds a shared lock on it, and eviction needs it alone.
+# The tag shows that the folder is ours. Each process that uses the entry holds a shared lock on it, and
+# eviction needs an exclusive one.
 TAG = "musabridge.lock"
 # What a file system without locks answers.
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _BUILD_LOCK = "build.lock"
 _DEPENDENTS = "dependents"
-# Shell scripts redirect the descriptors below this one.
+# Our locks use descriptors from this one up, because shell scripts redirect the lower ones.
 _FIRST_DESCRIPTOR = 10
 
 # The device and inode of each tag that this process has locked.
@@ -108,7 +109,7 @@ class Entry:
                 # An eviction may take the folder between the two calls.
                 with suppress(FileNotFoundError, FileExistsError):
                     (self.path / TAG).touch(exist_ok=False)
-                if (self.path / TAG).is_symlink():  # One that dangles can be neither opened nor made.
+                if (self.path / TAG).is_symlink():  # A dangling link can be neither opened nor created.
                     remove(self.path / TAG)
         check_writable(self.path)
         lock = filelock.FileLock(self.path / _BUILD_LOCK)
@@ -132,7 +133,10 @@ class Entry:
             remove(child)
 
     def discard(self) -> None:
-        """For whoever holds the tag alone. Once the tag is gone, a new builder may move in."""
+        """The caller must hold the tag's exclusive lock.
+
+        Once the tag is gone, a new builder may use the folder.
+        """
         self.clear()
         remove(self.path / _BUILD_LOCK)
         remove(self.path / TAG)
@@ -147,7 +151,10 @@ class Entry:
         atomic_write(self.path / MARKER, "")
 
     def add_dependent(self, program: Path) -> None:
-        """Keeps the entry for as long as `program` names it. From a read-only cache nothing is evicted."""
+        """Keeps the entry while `program` links to it.
+
+        A read-only cache needs no record, since nothing is evicted.
+        """
         if os.access(self.path, os.W_OK):
             with blaming(self.path / _DEPENDENTS, "made"):
                 (self.path / _DEPENDENTS).mkdir(exist_ok=True)

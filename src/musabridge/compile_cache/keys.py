@@ -20,14 +20,17 @@ def digest(*facts: object) -> str:
 
 
 def contents(path: Path) -> str:
-    """Of a file, or of the names and contents of all files in a folder. To find none is an error."""
+    """A hash of a file, or of the names and contents of all files in a folder.
+
+    An empty folder is an error.
+    """
     if found := _hashes(str(path)) if path.is_dir() else _hash(_read(str(path))):
         return digest(found)
     raise MusabridgeError(f"{path} holds no files.", "Install the package that it belongs to again.")
 
 
 def headers(folder: Path, names: Iterable[str]) -> str:
-    """Of whichever of these headers `folder` has, and of all that they include from it."""
+    """A hash of those of the headers that `folder` has, and of all that they include from `folder`."""
     root = os.path.normpath(folder)
     found: dict[str, str | None] = {}
     waiting = list(names)

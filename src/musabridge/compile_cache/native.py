@@ -13,7 +13,10 @@ from musabridge.core.errors import MusabridgeError
 
 
 def entry(part: Part) -> Entry:
-    """That of today's compiler. An image may keep the cache, and drop or change the compiler."""
+    """The entry for the installed compiler.
+
+    If an image has dropped or changed the compiler, another may serve.
+    """
     try:
         exact = Entry.named(part.name, part.digest, find_compiler().digest)
     except MusabridgeError:

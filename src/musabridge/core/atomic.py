@@ -29,7 +29,9 @@ def staged(path: Path) -> Iterator[Path]:
         return
     partial = path.parent / f".{path.name[:_KEPT_CHARACTERS]}.{os.urandom(4).hex()}.partial"
     try:
-        with blaming(path, "written"):  # Now, or the tool would complain about a name that nobody gave.
+        # Fails now, under the user's name for the file. The tool would later complain about our temporary
+        # name.
+        with blaming(path, "written"):
             partial.touch(exist_ok=False)
             partial.unlink()
         yield partial

@@ -40,6 +40,6 @@ def emulated() -> Card:
 
 
 def identity(domain: int, bus: int, device: int) -> uuid.UUID:
-    """Programs use it to tell whether two processes share a card. Containers share the boot's id."""
+    """A card's UUID, by which programs tell whether two processes share it. Containers share the boot id."""
     boot = uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
     return uuid.uuid5(boot, f"{domain}:{bus}:{device}")

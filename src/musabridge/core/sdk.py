@@ -12,7 +12,7 @@ from musabridge.core.errors import MusabridgeError
 
 _STANDARD_ROOT = Path("/usr/local/musa")
 _PCI_VENDOR = "0x1ed5"
-# The newer layout's first.
+# The header of the newer SDK layout comes first.
 MUDNN_HEADERS = ("mudnncxx/mudnn.h", "mudnn.h")
 _offered: dict[str, Callable[[], Path]] = {}
 _offered_headers: list[Path] = []
@@ -86,12 +86,12 @@ def find_library(name: str) -> Path | None:
 
 
 def mccl_serves(capability: tuple[int, int]) -> bool:
-    """An SDK has the library even where it does not support the card."""
+    """Whether MCCL supports this card. An SDK has the library even if it does not."""
     return all(card.has_mccl for card in cards.CARDS.values() if card.capability == capability)
 
 
 def find_header(name: str) -> Path | None:
-    """The header of such a library."""
+    """The header of a library that an SDK may lack."""
     offered = (folder / name for folder in _offered_headers if (folder / name).is_file())
     return next(offered, None) or _if_present(lambda sdk: sdk.include / name)
 

@@ -54,12 +54,12 @@ ERROR_HANDLING = [
     for start in ("TORCH_", "")
 ]
 
-# By where each twin's name was seen.
+# Grouped by where each twin's name was seen.
 TABLE = {
     "Read by torch_musa": [
         LAUNCH_BLOCKING,
         ALLOCATOR,
-        # CUDA asks for a 1, and torch_musa only whether it is set.
+        # CUDA needs the value 1, but torch_musa only checks whether the variable is set.
         _twin("PYTORCH_NO_CUDA_MEMORY_CACHING", "Freed memory goes back to the driver.", {"1": "1"}.get),
         _twin("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "Allows TF32 in products."),
         _twin("CUBLAS_WORKSPACE_CONFIG"),
@@ -80,7 +80,7 @@ TABLE = {
         ),
         *_twins("NCCL_", "DESYNC_DEBUG ENABLE_TIMING"),
     ],
-    # The driver and MCCL are closed.
+    # The driver and MCCL are closed source, so scripts are the only evidence for these.
     "Set by public launch scripts for MUSA": [
         DEVICE_ORDER,
         *_twins("CUDA_", "DEVICE_MAX_CONNECTIONS MODULE_LOADING"),
@@ -105,7 +105,7 @@ _DESCRIPTIONS = ("_HOME", "_PATH", "_ROOT", "_VERSION")
 
 
 def setting(*twins: Twin) -> str:
-    """That of the first which is set."""
+    """The value of the first twin that is set."""
     return next(filter(None, (os.environ.get(twin.name) for twin in twins)), "")
 
 

@@ -27,7 +27,10 @@ _GROUP = 8
 
 
 class _Tile(NamedTuple):
-    """A product takes a batch with one stride, so either `items` or `heads` is a single one."""
+    """One part of the scores.
+
+    Either `items` or `heads` is a single index, since a product has one batch stride.
+    """
 
     items: int | slice
     heads: int | slice
@@ -112,7 +115,7 @@ class _Attention:
         return x.new_empty((*x.shape[:2], x.stride(1)), dtype=self._dtype)[..., : x.size(2)]
 
     def _weigh(self, tile: _Tile, d_weights: Tensor | None = None) -> list[Tensor]:
-        """The weights, and with their gradient that of the scores too."""
+        """The tile's attention weights. Given their gradient, it also returns the gradient of the scores."""
         scores = self._scores(tile.of_queries(self._q), tile.of_keys(self._k), self._scale)
         pairs = [(each, self._narrower(each)) for each in (scores, d_weights) if each is not None]
         addresses = [address(each) for pair in pairs for each in pair] + [0, 0] * (2 - len(pairs))
@@ -185,7 +188,8 @@ def _forward(
 ) -> tuple[Any, ...]:
     seed, offset = (q.new_empty((), dtype=torch.int64) for _ in range(2))
     out = _Attention(q, k, v, bias, dropout, causal, scale, seed.random_() if dropout else seed).forward(q)
-    # Only muDNN's flash form reads the logsumexp, and that has then run forward too.
+    # No logsumexp is computed. Only muDNN's flash gradient reads one, and only after muDNN's own forward
+    # pass.
     return (
         out,
         q.new_zeros(q.shape[:3], dtype=torch.float32),

@@ -74,7 +74,7 @@ def _bags_backward(
 ) -> Tensor:
     wide = gradient.to(torch.promote_types(gradient.dtype, torch.float32))
     if mode == _Mode.MAX:
-        # An empty bag's winner is -1, for which there is a row in front.
+        # An empty bag's winning index is -1. An extra row in front takes its gradient.
         return (
             wide.new_zeros(count + 1, wide.size(1))
             .scatter_add_(0, winners.long() + 1, wide)[1:]

@@ -15,7 +15,7 @@ _serves = functools.partial(serves, needs=[CELLS])
 
 
 def _fit(state: Tensor, *others: tuple[Tensor | None, int]) -> bool:
-    """Each of the others comes with the number of gates in its rows."""
+    """Whether the other tensors match `state`. Each comes with the number of gates in its rows."""
     return (
         state.is_floating_point()
         and state.dim() == 2

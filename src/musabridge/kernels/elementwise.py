@@ -34,7 +34,7 @@ class _Row:
     computes_in: torch.dtype | None
 
     def write(self, out: Tensor, dtype: torch.dtype, operands: Sequence[Any]) -> Tensor:
-        """The operands count as `dtype`."""
+        """Computes the formula into `out`. The operands are read as `dtype`."""
         wide = self.computes_in or torch.promote_types(dtype, torch.float32)
         if self.formula.gives == "complex":
             wide = out.dtype
@@ -85,7 +85,7 @@ def _rows() -> dict[str, dict[Kind, _Row]]:
 def _common_dtype(operands: Sequence[Any]) -> torch.dtype:
     if len(operands) <= 2:
         return torch.result_type(operands[0], operands[-1])
-    # Tensors with dimensions come first, since the others count only by their kind.
+    # Tensors with dimensions come first. In type promotion, the other operands count only by their kind.
     ranked = sorted(operands, key=lambda each: -min(each.dim(), 1) if isinstance(each, Tensor) else 1)
     shape = (1,) if ranked[0].dim() else ()
     return functools.reduce(  # type: ignore[no-any-return]

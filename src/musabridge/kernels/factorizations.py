@@ -16,7 +16,7 @@ from musabridge.kernels.launching import CHECK, is_available, launch
 FACTORIZATIONS = Family("factorizations")
 SOLVER = Family("solver", ("musolver", "mublas"), declares="musolverDnSgetrf")
 _SMALL = 64
-# One block works on a matrix. Beyond so many steps for each, the host is quicker.
+# One block of threads works on each matrix. If a matrix takes more steps than this, the host is quicker.
 _MOST_STEPS = 256**3
 _MOST_THREADS = 256
 

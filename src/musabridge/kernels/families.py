@@ -25,11 +25,11 @@ FAMILIES: dict[str, "Family"] = {}
 @dataclass(frozen=True)
 class Family:
     name: str
-    # Of the SDK, beside the runtime. Each has a header of the same name.
+    # The SDK's libraries that it needs besides the runtime. Each has a header of the same name.
     libraries: tuple[str, ...] = ()
     # Gives the source, where csrc/ has none of this name.
     generate: Callable[[], str] | None = None
-    # A name that the first library's headers lack in SDKs that are too old.
+    # A name that the first library's headers must declare. SDKs that are too old lack it.
     declares: str = ""
 
     def __post_init__(self) -> None:
@@ -43,7 +43,7 @@ class Family:
         return Entry.named(f"kernels-{self.name.replace('_', '-')}", key, keys.digest(list(architectures)))
 
     def is_available(self, architectures: Sequence[str]) -> bool:
-        """An image may have dropped mcc or the SDK's headers, and an SDK may lack a library."""
+        """Whether the family is cached or can be compiled. An image may lack mcc, headers or a library."""
         if not (tools := kernels.tools()):
             return False
         if not all(tools.sdk.library(name).is_file() for name in self.libraries):
@@ -58,7 +58,7 @@ class Family:
         return not self.declares or any(self.declares.encode() in path.read_bytes() for path in headers)
 
     def build(self, architectures: Sequence[str]) -> Path:
-        """The entry of the cache, which then stays while this process lives."""
+        """Returns the family's entry in the cache, which is not evicted while this process lives."""
         entry = self.entry(architectures)
         if not entry.use([LIBRARY]):
             with entry.building():
@@ -76,7 +76,8 @@ class Family:
         source, code = folder / f"{self.name}.mu", folder / f"{os.getpid()}-{started}.o"
         atomic_write(source, self.source())
         targets = [f"--offload-arch={name}" for name in architectures]
-        # Nothing in the cache may name its place. What lies there is loaded already.
+        # A run path into the cache would break when the cache is moved. The libraries there are loaded
+        # already.
         run_paths = [path for path in tools.prepare() if not path.is_relative_to(cache_root())]
         link = ["-L", str(tools.sdk.lib), *(f"-l{name}" for name in (*self.libraries, "musart"))]
         link += [word for path in run_paths for word in ("-Xlinker", "-rpath", "-Xlinker", str(path))]

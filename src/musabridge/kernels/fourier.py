@@ -110,7 +110,7 @@ def _to_real(x: Tensor, dims: Sequence[int], normalization: int, length: int) ->
         .movedim(last, -1)
         .clone(memory_format=torch.contiguous_format)
     )
-    # No real signal has imaginary parts here. torch ignores them, and a library need not.
+    # These terms of a real signal have no imaginary part. torch ignores any that is given, but muFFT may not.
     torch.view_as_real(half)[..., :: length // 2 if length % 2 == 0 else length, 1].zero_()
     out = _transformed(half, [-1], [length], x.dtype.to_real(), False).movedim(-1, last)
     return _normalized(out, normalization, [length, *(x.size(dim) for dim in others)])

@@ -36,7 +36,7 @@ _REDUCTIONS = {
 
 
 def _is_unordered() -> bool:
-    """In deterministic mode, the compositions sort the indices first."""
+    """False in deterministic mode. The call then goes to a composition, which sorts the indices first."""
     return not torch.are_deterministic_algorithms_enabled()
 
 
@@ -138,7 +138,7 @@ def along(
 ) -> None:
     """As `gather` or `scatter`, in place. `index` and `values` broadcast to each other."""
     x, index, values = (each if each.dim() else each.view(1) for each in (x, index, values))
-    # Only sums and products of floats depend on their order, and which of several writes lasts.
+    # Order matters only for sums and products of floats, and for several writes to one place.
     is_order_free = action in (Action.READ, Action.MAXIMUM, Action.MINIMUM)
     run = 1 if is_order_free else ordered_run(index.size(dim))
     if run > 1:
@@ -158,7 +158,7 @@ def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
 
 
 def _own_copy(x: Tensor, dtype: torch.dtype, *read: Tensor) -> Tensor:
-    """In place, that is `x` itself."""
+    """A copy of `x` that the kernel may write to. For an in-place call, it is `x` itself."""
     out = None if _is_among(x, *read) else offered(x.shape, dtype, is_elementwise=True)
     return x.to(dtype, copy=True) if out is None else out if out is x else out.copy_(x)
 

@@ -42,7 +42,10 @@ def is_available(family: Family) -> bool:
 
 
 def viewed(x: Tensor, shape: Sequence[int], strides: Sequence[int]) -> slice:
-    """Like `as_strided`, but only for a kernel. A slice is the quickest triple that is no other field."""
+    """Like `as_strided`, but only as a kernel's field.
+
+    It returns a `slice`, which is the cheapest triple that cannot be taken for another kind of field.
+    """
     return slice(x, shape, strides)
 
 
@@ -104,7 +107,10 @@ def kind_of(dtype: torch.dtype) -> Kind:
 
 
 def summed_type(dtype: torch.dtype) -> torch.dtype:
-    """Atomics work only on these, and a 16-bit sum would stop growing."""
+    """The type in which to sum `dtype`.
+
+    Atomics work only on these types, and a 16-bit sum would stop growing.
+    """
     return (
         torch.promote_types(dtype, torch.float32)
         if dtype.is_floating_point or dtype.is_complex
@@ -113,5 +119,5 @@ def summed_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def ordered_run(colliding: int) -> int:
-    """The `run` of a kernel with atomics, of whose items only so many neighbours can add to one place."""
+    """The `run` for a kernel with atomics, in which `colliding` neighbouring items may add to one place."""
     return max(colliding, 1) if torch.are_deterministic_algorithms_enabled() else 1

@@ -39,7 +39,7 @@ def launch_over(
     numbers: Sequence[float] = (),
     counts: Sequence[Tensor] = (),
 ) -> None:
-    """`read` and `written` are places among the lists."""
+    """`read` and `written` are indices into `lists`."""
     model = next(each for each in lists if each)
     tables: list[Any] = [array("q", [each.numel() for each in model])]
     tables += (
@@ -97,7 +97,10 @@ def _takes(arguments: list[Any]) -> bool:
 def _compute(
     formula: _Formula, arity: int, sign: int, in_place: bool, arguments: list[Any]
 ) -> list[Tensor] | None:
-    """The operands come first, and then perhaps a factor. The last may be a number, or one per tensor."""
+    """`arguments` holds the operands, and then perhaps a factor.
+
+    The last operand may be a number, or a list with one number for each tensor.
+    """
     operands, factor = arguments[:arity], arguments[arity] if len(arguments) > arity else 1
     numbered, on_device = 0, None
     if not (isinstance(last := operands[-1], list) and isinstance(last[0], Tensor)):

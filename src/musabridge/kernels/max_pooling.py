@@ -56,7 +56,8 @@ def _fractional(
     spans = zip(x.shape[-sides:], size, sizes, strict=True)
     if draws.dtype != x.dtype or draws.shape[1:] != (channels, sides) or len(draws) < batch:
         return None
-    # torch asks for one more in three dimensions, and has the width's number first in two.
+    # In three dimensions, torch needs an input that is larger by one. In two, it takes the width's sample
+    # first.
     if any(window + new - 1 > old - (sides == 3) for old, window, new in spans):
         return None
     order = (1, 0) if sides == 2 else range(3)

@@ -18,7 +18,10 @@ _BEYOND_MUDNN = (torch.float64, torch.complex64, torch.complex128)
 
 
 def _layout(x: Tensor) -> tuple[bool, int] | None:
-    """Whether the columns lie in one piece and not the rows, and how far apart they are."""
+    """Whether the matrix is column-major, and its leading dimension.
+
+    None if it is neither that nor row-major.
+    """
     (rows, columns), (down, across) = x.shape[1:], x.stride()[1:]
     if (across == 1 or columns == 1) and (down >= columns or rows == 1):
         return False, down if rows > 1 else columns
@@ -48,7 +51,7 @@ def multiply(out: Tensor, a: Tensor, b: Tensor, alpha: complex = 1, beta: comple
 
 @functools.cache
 def operand_type(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """float32 for a 16-bit type that muBLAS refuses on this card, with either type of result."""
+    """`dtype`, or float32 if muBLAS on this card refuses that 16-bit type with a 16- or 32-bit result."""
     if dtype.itemsize > 2:
         return dtype
     x, status = torch.zeros(2, 8, 8, dtype=dtype, device=device), ctypes.c_int64()

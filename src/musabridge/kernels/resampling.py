@@ -134,7 +134,7 @@ def _serve(
     plan: Callable[..., _Plan | None],
     forward_arguments: Callable[..., Sequence[Any]] = lambda gradient, *rest: rest,
 ) -> None:
-    """`forward_arguments` takes those of the gradient's operator."""
+    """`forward_arguments` turns the arguments of the gradient's operator into those of the forward one."""
 
     def forward(arguments: list[Any]) -> Tensor:
         found = plan(*arguments)

@@ -93,7 +93,7 @@ class _Pooling:
 
     def _read(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         notes, scale, rows, columns, *rest = arguments if self._has_notes else (None, *arguments)
-        # The sensitive ones have the input's sizes last.
+        # The position-sensitive operators have the input's sizes last.
         sizes, extra = (rest[-4:], rest[:-4]) if self._is_sensitive else (rest[:4], rest[4:])
         return notes, scale, rows, columns, sizes, extra
 

@@ -31,7 +31,7 @@ class Window(NamedTuple):
     def places(self, length: int, rounds_up: bool) -> int:
         room = length + 2 * self.padding - self.dilation * (self.size - 1) - 1
         count = (room + rounds_up * (self.stride - 1)) // self.stride + 1
-        # The last one must start before the padding does.
+        # The last window must start before the trailing padding does.
         return count - (rounds_up and (count - 1) * self.stride >= length + self.padding)
 
 

@@ -19,7 +19,7 @@ def can_divert(function: Any) -> bool:
 
 
 def namespaces() -> dict[str, dict[str, Any]]:
-    """Of the loaded modules. Not through `vars`, which would make a lazy module load itself."""
+    """The dictionary of each loaded module. It avoids `vars`, which would make a lazy module load itself."""
     return {
         name: object.__getattribute__(module, "__dict__")
         for name, module in list(sys.modules.items())

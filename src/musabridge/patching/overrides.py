@@ -18,7 +18,10 @@ def allow_override(namespace: str, overload: str, key: str) -> None:
 
 
 def below_autocast(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A kernel written for CUDA's autocast switches off only that, and would call itself for ever."""
+    """Calls `kernel` with MUSA's autocast off.
+
+    A kernel written for CUDA's autocast switches off only CUDA's, and would then call itself for ever.
+    """
     torch = sys.modules["torch"]
     with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)):
         return kernel(*args, **kwargs)

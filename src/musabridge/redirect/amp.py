@@ -9,7 +9,7 @@ from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
 from musabridge.redirect.forwarding import as_musa, musa, translating
 
-# Each with the number of arguments at which it means CUDA without saying so, or -1.
+# Each function means CUDA by default when it gets this many arguments. -1 says that it never does.
 _STATE_FUNCTIONS = {
     "is_autocast_enabled": 0,
     "set_autocast_enabled": 1,
@@ -26,12 +26,14 @@ def _new_autocast(
     enabled: bool = True,
     cache_enabled: bool | None = None,
 ) -> None:
-    # Programs ask for these to keep a part exact. Except on CUDA, torch would switch the casts off.
+    # Programs autocast to a wide type to keep a part exact. torch allows that only on CUDA, and elsewhere
+    # switches autocast off.
     widens = as_musa(device_type) == "musa" and dtype in (torch.float32, torch.float64)
     original(self, as_musa(device_type), torch.float16 if widens else dtype, enabled, cache_enabled)
     if widens:
         self.fast_dtype = dtype
-    vars(self).pop("custom_device_mod", None)  # Not used again, and a module cannot be copied or pickled.
+    # torch does not use this module again, and it would keep the object from being copied or pickled.
+    vars(self).pop("custom_device_mod", None)
 
 
 @patch("autocast")

@@ -1,4 +1,7 @@
-"""Objects with `__cuda_array_interface__` as the data of a new tensor. torch would ask NVIDIA's driver."""
+"""Makes tensors from objects that have `__cuda_array_interface__`.
+
+torch would ask NVIDIA's driver about them.
+"""
 
 import ctypes
 import functools
@@ -31,10 +34,13 @@ def _runtime() -> ctypes.CDLL:
 
 
 def _attributes(address: int) -> tuple[int, int]:
-    """The kind of memory and its device: the first two fields of a structure that this has room for."""
+    """The kind of memory at `address`, and its device.
+
+    They are the first two fields of the runtime's structure.
+    """
     fields = (ctypes.c_int * 64)()
     if _runtime().musaPointerGetAttributes(fields, ctypes.c_void_p(address)):
-        _runtime().musaGetLastError()  # Or the next launch would report it.
+        _runtime().musaGetLastError()  # Clears the error, which the next launch would otherwise report.
         return _UNREGISTERED, -1
     return fields[0], fields[1]
 

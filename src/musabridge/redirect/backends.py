@@ -28,7 +28,7 @@ def _cudnn(journal: Journal) -> None:
 
 @patch("cufft", optional=True)
 def _plan_cache(journal: Journal) -> None:
-    """No plan is ever kept, so the cache is empty at any capacity."""
+    """cuFFT's plan cache. We keep no plans in it, so it is empty at any capacity."""
     for name, value in {"size": property(lambda _: 0), "max_size": 0, "clear": lambda _: None}.items():
         journal.add(torch.backends.cuda.cuFFTPlanCache, name, value)
 
@@ -40,7 +40,7 @@ def _allows_tf32(operation: str) -> bool:
 
 
 def _copy_tf32_flags(*operations: str) -> None:
-    """Only what a program says of these: it may also have set the vendor's flags itself."""
+    """Copies torch's flags for `operations` to torch_musa's. The program may have set the others itself."""
     backends: Any = torch.backends
     # From torch_musa 2.9.1 on, products have a flag of their own.
     products = backends.musa.matmul if hasattr(backends, "musa") else None
@@ -49,7 +49,8 @@ def _copy_tf32_flags(*operations: str) -> None:
     allows_products = products.allow_tf32 if products else _allows_tf32("matmul")
     if not all(map(_allows_tf32, operations)):
         backends.mudnn.allow_tf32 = False
-    # As on our backend, convolutions need both: cuDNN's is on by default, which nobody chose here.
+    # As on our backend, convolutions need both flags. cuDNN's flag alone is not a choice, because it is on by
+    # default.
     elif operations and allows_products and _allows_tf32("conv"):
         backends.mudnn.allow_tf32 = True
 
@@ -68,7 +69,7 @@ def _set_precision(original: Callable[..., None], backend: str, operation: str, 
 
 @patch("tf32")
 def _tf32(journal: Journal) -> None:
-    """torch_musa has flags of its own, of which muDNN's starts out on. Our backend reads torch's."""
+    """torch_musa has its own TF32 flags, and muDNN's is on by default. Our backend reads torch's flags."""
     backends: Any = torch.backends
     if not (capabilities.current().has_tf32_flags and hasattr(backends, "mudnn")):
         return
@@ -78,7 +79,7 @@ def _tf32(journal: Journal) -> None:
         backends.cuda.matmul.allow_tf32 = True
     for name, operation in _TF32_SETTERS.items():
         journal.wrap(torch._C, name, functools.partial(_set_and_copy, operation))
-    # This one took its setter when torch was imported.
+    # `cudnn.allow_tf32` captured its setter when torch was imported, so it needs its own wrapper.
     journal.wrap(vars(type(backends.cudnn))["allow_tf32"], "setter", functools.partial(_set_and_copy, "conv"))
     if hasattr(torch._C, "_set_fp32_precision_setter"):
         journal.wrap(torch._C, "_set_fp32_precision_setter", _set_precision)

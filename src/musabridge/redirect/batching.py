@@ -46,7 +46,8 @@ def _backward(info: Any, dims: Dims, *args: Any, **options: Any) -> Any:
     count = info.batch_size
     gradients: list[Any]
     if dims[6] is None:
-        # The forward call was not mapped, as under `jacrev`. Its dropout repeats only at its own sizes.
+        # The forward call was not mapped, as under `jacrev`. Its dropout mask can be drawn again only at the
+        # forward call's sizes.
         mapped = [(x, dim if isinstance(dim, int) else None) for x, dim in zip(args, dims, strict=True)]
         calls = [
             _BACKWARD(*(x if dim is None else x.select(dim, item) for x, dim in mapped), **options)

@@ -40,7 +40,8 @@ def _capability(attribute: int, device: int) -> int | None:
     return int(getattr(CudaDeviceProperties(device), _CAPABILITY_ATTRIBUTES[attribute]))
 
 
-# Calls that write a number which CUDA-only code compares with CUDA's: their further arguments, and its value.
+# These calls write a number that CUDA-only code compares with CUDA's. Each maps to its count of further
+# arguments, and to a function that gives the number on CUDA's scale.
 _ON_CUDAS_SCALE: dict[str, tuple[int, Callable[..., int | None]]] = {
     "cudaDeviceGetAttribute": (2, _capability),
     "cudaDriverGetVersion": (0, _toolkit_version),
@@ -63,7 +64,10 @@ def _open(original: Callable[..., None], self: ctypes.CDLL, name: Any, *args: An
 
 
 def _rescaled(function: Any, argument_count: int, answer: Callable[..., int | None]) -> Any:
-    """The same kind of object as `function`, so that the caller can declare its types."""
+    """Wraps `function` so that it writes `answer`.
+
+    The result is a ctypes function, so callers can set `argtypes`.
+    """
 
     def call(result: Any, *arguments: int) -> int:
         status = int(function(result, *arguments))

@@ -49,7 +49,7 @@ def _is_backend_available(original: Callable[[str], bool], backend: str) -> bool
 
 
 def _new_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Unless one backend alone was asked for, torch records gloo or nothing as the group's main one."""
+    """Sets the group's main backend. If several were asked for, torch records gloo or nothing."""
     group, store = original(*args, **kwargs)
     config = dist.distributed_c10d._world.pg_backend_config.get(group, "")
     if "mccl" in config and group.name() in ("gloo", "undefined"):
@@ -60,7 +60,7 @@ def _new_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _can_split(group: Any) -> bool:
-    """MCCL cannot so far. gloo says that it can, and hangs where it serves two kinds of device."""
+    """MCCL cannot split a group so far. gloo claims to, but hangs if it serves two kinds of device."""
     backend = group._get_backend(torch.device("musa"))
     return bool(backend.supports_splitting and backend.name() != "gloo")
 
@@ -85,7 +85,7 @@ def _split_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 
 
 def _set_timeout(original: Callable[..., None], timeout: datetime.timedelta, group: Any = None) -> None:
-    """torch looks only for NCCL and gloo."""
+    """Sets the timeout on each of the group's backends. torch's function knows only NCCL and gloo."""
     device, chosen = torch.device("musa"), group or dist.distributed_c10d._get_default_group()
     if not (isinstance(chosen, dist.ProcessGroup) and device in chosen._device_types):
         return original(timeout, group)
@@ -109,7 +109,7 @@ class _AnyMcclGroup(type):
 
 
 class _ProcessGroupNCCL(metaclass=_AnyMcclGroup):
-    """Servers construct it, for groups that torch's own records are not to know."""
+    """Inference servers construct this class directly, for groups that they keep out of torch's records."""
 
     Options = _NcclOptions
 
@@ -123,7 +123,10 @@ class _ProcessGroupNCCL(metaclass=_AnyMcclGroup):
 
 
 def _check_hook(original: Callable[..., None], parallel: Any, hook: Callable[..., Any]) -> None:
-    """By their names, torch keeps the bfloat16 hooks for NCCL. MCCL has that type too."""
+    """Hides the hook's name from torch, which allows its bfloat16 hooks only with NCCL.
+
+    MCCL has bfloat16 too.
+    """
     nameless = functools.wraps(hook)(functools.partial(hook))
     vars(nameless)["__name__"] = "hook"
     original(parallel, nameless)

@@ -16,7 +16,10 @@ _BATCH, _HEADS, _SEQUENCE = range(3)
 
 @patch("FlopCounterMode", after=_FLOP_COUNTER)
 def _flops(journal: Journal) -> None:
-    """An operator with no formula counts as nothing. All of these begin with the same operands."""
+    """Gives the FLOP counter a formula for the device's attention, which would otherwise count as zero.
+
+    Flash attention's formula fits, because all these operators begin with the same operands.
+    """
     formulas = sys.modules[_FLOP_COUNTER].flop_registry
     for suffix in ("", "_backward"):
         formula = formulas[getattr(_aten, f"_scaled_dot_product_flash_attention{suffix}")]

@@ -1,6 +1,6 @@
-"""A package that imports torch_musa is written for MUSA, and so sees it as it is.
+"""A package that imports torch_musa is written for MUSA, so it gets the MUSA-aware view.
 
-A script that does so is not: many a CUDA script has that line added, and would choose the CPU.
+The main script does not. Many CUDA scripts have that import added, and would choose the CPU in that view.
 """
 
 import sys
@@ -22,7 +22,7 @@ def _package(namespace: dict[str, Any]) -> str:
 
 
 def _names_vendor(code: CodeType) -> bool:
-    """torch and pickle import it too, from C, while any code at all is the caller."""
+    """Whether the code itself names torch_musa. torch and pickle also import it from C, under any caller."""
     names = (*code.co_names, *code.co_consts)
     return any(isinstance(name, str) and name.partition(".")[0] == _VENDOR for name in names)
 
@@ -45,5 +45,5 @@ def _importers(journal: Journal) -> None:
     for namespace in namespaces().values():  # These imported it before the activation.
         if namespace.get(_VENDOR) is sys.modules[_VENDOR]:
             _declare(namespace)
-    _note_importer()  # Its import may be what has activated musabridge.
+    _note_importer()  # The import of torch_musa that is now running may be what activated musabridge.
     imports.on_each_import(journal, _VENDOR, _note_importer)

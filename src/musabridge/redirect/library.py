@@ -47,7 +47,7 @@ def _by_key(original: Callable[..., Any], op: Any, dispatch_key: Any) -> Any:
 
 @patch("library")
 def _library(journal: Journal) -> None:
-    # Entries of torch.library._impls that a kernel for CUDA holds.
+    # The entries of torch.library._impls whose MUSA kernel was registered for CUDA.
     borrowed: set[str] = set()
 
     def impl(
@@ -105,10 +105,10 @@ def _register_kernel(original: Callable[..., Any], op: Any, device_types: Any, f
     elif "cuda" in types and not getattr(op, "_has_musa_kernel", False):
         types.append("musa")
     if not torch._library.utils.has_tensor_arg(op._opoverload._schema):
-        return original(op, types, fn)  # Before 2.13, a factory takes only one such call.
+        return original(op, types, fn)  # Before torch 2.13, a factory can register its kernel only once.
 
     def register(kernel: Callable[..., Any]) -> Callable[..., Any]:
-        # One by one, since torch gives all the types of one call the kernel of the last.
+        # One type at a time. Given several, torch would use the last type's kernel for all.
         for each in types:
             original(op, each, kernel)
         return kernel

@@ -14,7 +14,7 @@ from musabridge.redirect.forwarding import as_musa, musa
 from musabridge.redirect.views import caller_sees_cuda, calling_module, module_sees_cuda
 
 _GPU_ACTIVITIES = {ProfilerActivity.CUDA, ProfilerActivity.PrivateUse1}
-# Holds something while our own tracer may be used.
+# Not empty while our own tracer may be used.
 _may_trace: list[bool] = []
 
 
@@ -36,7 +36,7 @@ def _new_profile(original: Callable[..., None], profile: Any, *args: Any, **kwar
 
 
 def _with_callers_device_type(original: Callable[..., Any], profile: Any, *args: Any, **kwargs: Any) -> Any:
-    """Programs pick out the GPU's rows by it."""
+    """Labels the GPU's events `DeviceType.CUDA` for CUDA-only code, which picks them out by that type."""
     events = original(profile, *args, **kwargs)
     for event in events if getattr(profile, "_names_cuda", False) else ():
         if event.device_type == DeviceType.PrivateUse1:
@@ -45,7 +45,7 @@ def _with_callers_device_type(original: Callable[..., Any], profile: Any, *args:
 
 
 def _checking_tracer(original: Callable[..., Any], profile: Any, *args: Any) -> Any:
-    """An empty lane would pass for an idle GPU."""
+    """Raises if the tracer has failed. Otherwise its empty lane would look like an idle GPU."""
     result = original(profile, *args)
     if _has_kernel_rows(profile):
         tracer.raise_if_failed()
@@ -53,7 +53,7 @@ def _checking_tracer(original: Callable[..., Any], profile: Any, *args: Any) -> 
 
 
 def _toggle(original: Callable[..., Any], profile: Any, enabled: bool, activities: Iterable[Any]) -> Any:
-    """Kineto passes this on to no tracer but its own."""
+    """Switches our tracer on or off. Kineto passes the switch on only to its own tracer."""
     asked = {*activities}
     if asked & _GPU_ACTIVITIES and _has_kernel_rows(profile):
         if not musa().is_current_stream_capturing():
@@ -64,7 +64,7 @@ def _toggle(original: Callable[..., Any], profile: Any, enabled: bool, activitie
 
 
 def _with_event_times(original: Callable[..., Any], profile: Any, result: Any) -> Any:
-    """torch 2.7 reads the events' times only for a device that still has its first name."""
+    """torch 2.7 reads the events' times only if the device is still called `privateuseone`."""
     if profile.profiler_kind != ProfilerState.KINETO_PRIVATEUSE1_FALLBACK:
         return original(profile, result)
     device, profile.use_device = profile.use_device, "privateuseone"

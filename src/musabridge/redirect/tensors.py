@@ -53,7 +53,8 @@ def _moves(journal: Journal) -> None:
 
 @patch("Tensor.cuda")
 def _cuda(journal: Journal) -> None:
-    # torch's own insists on a device of CUDA's type, which `torch.device("cuda")` no longer is.
+    # torch's `Tensor.cuda` insists on a device of the type CUDA, and `torch.device("cuda")` no longer has
+    # that type.
     journal.replace(torch.Tensor, "cuda", cuda)
 
 

@@ -53,12 +53,12 @@ _declared: set[str] = set()
 
 
 def _name(frame: Any) -> str:
-    """Of the module of a frame, or of Dynamo's tracer."""
+    """The name of the module that a frame, or Dynamo's tracer, runs in."""
     return str(extension().module_name(frame.f_globals))
 
 
 def _own_name(package: str) -> str:
-    """A module that declares itself aware through `__name__` may be running as the main one."""
+    """The real name of a module that runs as `__main__`. It may have declared itself aware by `__name__`."""
     is_main = package in ("__main__", "__mp_main__") and package in sys.modules
     return str(extension().module_name(vars(sys.modules[package]))) if is_main else package
 
@@ -67,7 +67,7 @@ def _traced_module() -> str | None:
     state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
     root = getattr(state, "current_tx", None)
     tracer = root and root.output.current_tx
-    # Dynamo's Python versions of built-in functions are not the caller, as the built-in ones are not.
+    # Skips Dynamo's Python versions of built-in functions. In eager code, the built-in ones have no frame.
     while tracer and _name(tracer).startswith("torch._dynamo.polyfills"):
         tracer = tracer.parent
     return _name(tracer) if tracer else "torch"

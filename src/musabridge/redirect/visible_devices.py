@@ -12,12 +12,15 @@ from musabridge.core.settings import AGREED_DEVICES, CUDA_DEVICES, MUSA_DEVICES
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import musa
 
-# The mask has changed since the provider counted its cards, and before the first use of one.
+# True if the mask changed after the provider counted its cards, but before the first use of a GPU.
 _is_overtaken = False
 
 
 def device_count() -> int:
-    """As CUDA's does, it follows the mask until the first use of a GPU. A launcher may need no more."""
+    """As on CUDA, the count follows the mask until the first use of a GPU.
+
+    A launcher may only need the count.
+    """
     if _is_overtaken and not musa().is_initialized():
         wanted = _wanted()
         if not {*wanted} <= {*_counted()}:

@@ -92,7 +92,10 @@ def tf32_is_off() -> None:
 
 
 def bad_index() -> None:
-    """One past the end, where no card would fault by itself. A failure is final, so each has a process."""
+    """An index one past the end is reported, although no card would fault on it.
+
+    The failure is final, so each call has its own process.
+    """
     for call in ("gather(0, index)", "scatter(0, index, 2.0)"):
         code = _BAD_INDEX.format(call)
         done = run_python(code)
@@ -100,7 +103,7 @@ def bad_index() -> None:
 
 
 def repeatable() -> None:
-    """Deterministic mode leaves these to muDNN."""
+    """These give the same bits at every run. Deterministic mode relies on muDNN for that."""
     x = torch.randn(8, 16, 64, 64, device="musa", requires_grad=True)
     functions: Functions = {
         "conv2d": lambda x: F.conv2d(x, x[..., :3, :3]),
@@ -201,7 +204,7 @@ def many_graphs() -> None:
     x, graphs = torch.zeros(1, device="musa"), [torch.cuda.CUDAGraph() for _ in range(3000)]
     pool = torch.cuda.graph_pool_handle()
     with torch.cuda.stream(torch.cuda.Stream()):
-        for graph in graphs:  # Not in torch_musa's `graph`, which collects garbage each time.
+        for graph in graphs:  # Avoids torch_musa's `graph`, which collects garbage at each capture.
             graph.capture_begin(pool)
             x.add_(1)
             graph.capture_end()
@@ -240,7 +243,7 @@ def known_card() -> None:
 
 
 def card_is_found() -> None:
-    """Where the SDK is missing, this is all that keeps `musabridge run` from emulating."""
+    """The card can be detected. Without an SDK, only that keeps `musabridge run` from emulating."""
     if musabridge.status()["emulator"]:
         raise NotApplicableError("the emulator needs no card")
     expect(find_card() is not None, "neither /dev nor the PCI bus shows a Moore Threads GPU")

@@ -13,7 +13,7 @@ from musabridge.redirect.forwarding import musa
 from musabridge.selftest.check import Check, NotApplicableError, expect, named, run_python
 
 _NAME = "musabridge_selftest"
-# Those whose translations for mcc are inferred, or have one witness.
+# The flags whose translations for mcc are inferred, or are shown by only one source.
 _FLAGS = ["--use_fast_math", "--fmad=false", "-lineinfo", "-maxrregcount=64", "--expt-relaxed-constexpr"]
 _FAILING = f"""
 import sys, torch

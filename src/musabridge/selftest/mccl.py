@@ -73,7 +73,7 @@ def _at_once(action: Callable[[Any], Any], items: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def _ranks(least: int = 1) -> Iterator[list[_Rank]]:
-    """Each is made by one thread and used by others, and has already communicated."""
+    """Connected ranks that have already communicated. Each is made by one thread, and used by others."""
     os.environ.setdefault(twins.SOCKET_INTERFACE.name, "=lo")
     library, meeting, size = _library(), _Id(), min(torch.cuda.device_count(), 2)
     if size < least:
@@ -94,7 +94,10 @@ def mccl_names() -> None:
 
 
 def mccl_numbers() -> None:
-    """With one card, only the types' sizes show."""
+    """The data types and reductions have NCCL's numbers.
+
+    With one card, only the types' sizes can be checked.
+    """
 
     def check(rank: _Rank) -> None:
         for kind, dtype in _TYPES.items():
@@ -143,7 +146,7 @@ def mccl_in_graphs() -> None:
 
 
 def mccl_aborts() -> None:
-    """From another thread, and so that the stream goes on."""
+    """A communicator can be aborted from another thread, and its stream then goes on."""
     with _ranks(least=2) as (first, _):
         first.all_reduce(x := first.full(1), x)
         time.sleep(0.1)
@@ -154,7 +157,7 @@ def mccl_aborts() -> None:
 
 
 def mccl_interface() -> None:
-    """One that does not exist is refused, which shows that the variable is read."""
+    """An interface that does not exist is refused, which shows that the variable is read."""
     _library()
     code = "import ctypes as c, torch; print(c.CDLL('libnccl.so.2').ncclGetUniqueId((c.c_char * 128)()))"
     done = run_python(code, env=os.environ | {twins.SOCKET_INTERFACE.name: "=absent9"})

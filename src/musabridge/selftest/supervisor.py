@@ -48,7 +48,7 @@ class _Worker:
     def run(self, name: str, seconds: float) -> tuple[Result, bool]:
         """The result, and whether the GPU can still be used from this process."""
         self._read = self._log.stat().st_size
-        with contextlib.suppress(OSError):  # Its end shows in the answer.
+        with contextlib.suppress(OSError):  # If the worker has ended, `answer` reports that.
             self._connection.send(name)
         result, is_usable = self.answer(seconds)
         return result, is_usable

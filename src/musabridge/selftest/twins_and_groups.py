@@ -12,7 +12,7 @@ from musabridge.selftest.check import NotApplicableError, expect, run_python
 
 
 def _last_word(code: str, **variables: str) -> str:
-    """Of a program that sets these variables after importing torch."""
+    """The last word that `code` prints, when it runs after importing torch and then setting `variables`."""
     lines = f"import os, torch\nos.environ.update({variables})\n{textwrap.dedent(code)}"
     unset = {*twins.TWINS, *twins.BY_SOURCE}
     environment = {name: value for name, value in os.environ.items() if name not in unset}

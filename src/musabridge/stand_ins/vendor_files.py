@@ -112,7 +112,10 @@ class VendorFiles:
 
 
 def _copy(library: Path, copy: Path) -> None:
-    """Not a link, since the library's entry may be evicted first. Any variant serves a read-only cache."""
+    """Copies the library, because a link would dangle if its entry were evicted.
+
+    In a read-only cache, an existing copy is used even if it differs.
+    """
     if not (copy.is_file() and (cache.is_read_only() or filecmp.cmp(library, copy))):
         with staged(copy) as partial, naming_files(copy):
             shutil.copy2(library, partial)

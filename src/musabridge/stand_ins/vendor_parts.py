@@ -25,7 +25,7 @@ def parts() -> Parts:
 
 
 def library(part: Part) -> Path:
-    """A part's first."""
+    """The path of the part's first library."""
     return compile_cache.location(part) / "lib" / part.libraries[0].filename
 
 

@@ -25,7 +25,10 @@ def _prepared(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _settle(process: int, synchronize: Callable[[int], None]) -> None:
-    """A failure that no wait has reported still fails the program. One that has failed does not wait."""
+    """At exit, reports a failure that no wait has reported.
+
+    A program that has already failed does not wait.
+    """
     if os.getpid() == process and not hasattr(sys, "last_value"):  # Set by an uncaught exception.
         for device in compiled.extension().devices_in_doubt():
             synchronize(device)

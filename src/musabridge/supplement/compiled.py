@@ -10,7 +10,7 @@ from musabridge import compile_cache, routing
 
 _MODULE = "_musabridge_supplement"
 _SOURCES = Path(__file__).with_name("csrc")
-# Those that our backend has no use for.
+# The compositions that only torch_musa needs.
 _COMPOSITIONS = [f"{__package__}.{name}" for name in ("adam", "clamp")]
 
 PART = compile_cache.Part(

@@ -13,11 +13,11 @@ _NETWORK = "float16 bfloat16 float32"
 class Gap:
     """Kernels that torch_musa lists but that do not serve every call."""
 
-    # Each stands for all overloads and for the in-place form.
+    # Each name stands for all its overloads, and for the in-place form.
     operators: str
-    # The types of the first tensor that they do serve.
+    # The dtypes of the first tensor for which torch_musa's kernels do work.
     served: str = ""
-    # An argument that must be true as well.
+    # The name of an argument that must also be true for them to work.
     needed_flag: str = ""
     # None while no release is known to have closed it.
     fixed_in: str | None = None

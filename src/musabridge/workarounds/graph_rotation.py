@@ -23,11 +23,12 @@ from musabridge.workarounds.graph_methods import wrap_graph_methods
 
 # The margin is for other libraries' graphs.
 _DEFAULT_LIMIT = 1900
-# Dropping waits for the device, so this share of the limit goes at once.
+# Dropping executables waits for the device, so this share of the limit is dropped at once.
 _DROPPED_SHARE = 1 / 32
 # Methods that need the executable, or tell by it whether the graph holds a capture.
 _USES = ("replay", "pool", "capture_begin", "instantiate", "reinstantiate_graph")
-# After these, somebody else may hold the executable, or have changed or destroyed what it is made from.
+# After these methods the graph keeps its executable. Somebody else may hold it, or may have changed or
+# destroyed the graph that it is made from.
 _PINS = ("debug_dump", "raw_musa_graph", "raw_musa_graph_exec")
 
 Method = Callable[..., Any]
@@ -91,7 +92,7 @@ class _Rotation:
 
     def _make_room(self, besides: Any) -> None:
         limit = _limit()
-        # A capture forbids the wait. The margin covers that.
+        # Dropping needs a wait, which a capture forbids. The margin below the driver's limit covers that.
         if len(self._live) <= limit or self._musa.is_current_stream_capturing():
             return
         count = len(self._live) - limit + int(limit * _DROPPED_SHARE)

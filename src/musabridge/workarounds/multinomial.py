@@ -18,7 +18,8 @@ from musabridge.workarounds.bounds import workaround
 from musabridge.workarounds.graph_methods import wrap_graph_methods
 from musabridge.workarounds.kernels import replace_kernels
 
-# Whether each call's probabilities are valid: those of the capture that is underway, and of each graph.
+# For each captured call, a flag that says whether its probabilities are valid. They are kept first for the
+# running capture, and then for its graph.
 _being_captured: list[Tensor] = []
 _captured: WeakKeyDictionary[Any, list[Tensor]] = WeakKeyDictionary()
 
@@ -61,7 +62,7 @@ def _multinomial(
 
 def _capture_begin(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
-    _being_captured.clear()  # Of a capture that was abandoned.
+    _being_captured.clear()  # Drops the flags of an abandoned capture.
 
 
 def _capture_end(original: Callable[[Any], None], graph: Any) -> None:
@@ -71,7 +72,7 @@ def _capture_end(original: Callable[[Any], None], graph: Any) -> None:
 
 
 def _replay(original: Callable[[Any], None], graph: Any) -> None:
-    """torch_musa has no check that the device reports by itself, so a graph that samples is waited for."""
+    """Waits for a graph that samples, to check its probabilities. torch_musa has no check on the device."""
     original(graph)
     for is_valid in _captured.get(graph, ()):
         _require(is_valid)

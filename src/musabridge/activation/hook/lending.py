@@ -39,7 +39,7 @@ class _InFront:
 
 
 class _Behind:
-    """What the lent packages import in turn, where the environment lacks it."""
+    """Finds the dependencies of the lent packages, if the build's environment lacks them."""
 
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
@@ -59,6 +59,6 @@ class _Behind:
 def _find(name: str, folders: list[str]) -> ModuleSpec | None:
     spec = PathFinder.find_spec(name, folders)
     if spec and spec.submodule_search_locations is not None:
-        # That of a namespace package would be worked out again from sys.path.
+        # A namespace package would otherwise compute its search path again from sys.path.
         spec.submodule_search_locations = list(spec.submodule_search_locations)
     return spec

@@ -48,7 +48,7 @@ def _is_for_a_build() -> bool:
 
 
 def _borrow() -> None:
-    """From the environment that started the build, if its Python is the same."""
+    """Borrows torch from the environment that started the build, if that has the same Python version."""
     version, *folders = os.environ.get(_LENDER, "").split(os.pathsep)
     if version == sys.implementation.cache_tag and not set(folders) <= set(sys.path):
         from importlib.machinery import SourceFileLoader
@@ -62,7 +62,8 @@ def _begin() -> None:
     if _is_for_a_build():
         _borrow()
     else:
-        os.environ.pop(_LENDER, None)  # What this Python builds is for its own environment.
+        # This is not a build's environment, so builds that start here are for this Python.
+        os.environ.pop(_LENDER, None)
     try:
         from musabridge.activation.children import begin
     except (ImportError, SyntaxError):
@@ -72,7 +73,8 @@ def _begin() -> None:
 
 
 try:
-    _run_the_hidden_one()  # First, because pip's own hides the installed packages from an isolated build.
+    # This must come first, because pip's `sitecustomize` hides the installed packages from an isolated build.
+    _run_the_hidden_one()
 finally:
     if _is_requested():
         _begin()

@@ -139,7 +139,7 @@ def is_tf32_supported() -> bool:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    return is_tf32_supported()  # The two came with the same architecture.
+    return is_tf32_supported()  # bfloat16 and TF32 came with the same architecture.
 
 
 def ipc_collect() -> None:

@@ -15,7 +15,7 @@ from musabridge.backend.musa.devices import Device, _lazy_init, is_initialized
 # Which actions have stacks, in the order of History::Stacks.
 _CONTEXTS = (None, "state", "alloc", "all")
 _ACTIONS = ("alloc", "free_requested", "free_completed", "segment_alloc", "segment_free", "oom", "snapshot")
-# torch unwinds C++ frames nowhere else.
+# torch can unwind C++ frames only on x86-64.
 _HAS_CPP_FRAMES = platform.machine() == "x86_64"
 atexit.register(_C.stop_history)  # No stack can be taken once Python has ended.
 

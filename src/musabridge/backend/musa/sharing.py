@@ -33,7 +33,10 @@ def _with_remedy(remedy: str) -> Iterator[None]:
 
 
 def _share(storage: torch.UntypedStorage) -> tuple[Any, ...]:
-    """The last two are an event to wait for, which is never needed: the sender has waited."""
+    """As `_share_cuda_`.
+
+    The last two results describe an event to wait for, but the sender has already waited.
+    """
     if storage.device.type != "musa":
         raise RuntimeError(f"Only a GPU's storage has a handle, and this is on {storage.device}.")
     if not storage.data_ptr():

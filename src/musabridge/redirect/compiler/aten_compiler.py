@@ -132,9 +132,10 @@ def _runs_as_traced(graph: torch.fx.GraphModule) -> bool:
 
 
 def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
-    if torch._guards.TracingContext.try_get() is None:  # Not from Dynamo, so already what it would become.
+    # The graph is not from Dynamo, so it consists of ATen calls already.
+    if torch._guards.TracingContext.try_get() is None:
         return graph
-    # Two, because torch changes the backward one in place.
+    # Each direction needs its own compiler, because torch changes the backward one in place.
     forward, backward = (
         SerializableAOTDispatchCompiler(_AtenGraph, _AtenGraph) if CACHES_ATEN_GRAPHS else _AtenGraph
         for _ in range(2)
@@ -148,6 +149,7 @@ def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     )
     with config.patch({name: True for name in _SETTINGS if hasattr(config, name)}):
         compiled = backend(graph, inputs)
-    # Dynamo's graph makes the program's own calls, which take less time than their parts do from Python. The
-    # ATen graph is made all the same, because programs that save the compiler's cache need an entry there.
+    # Dynamo's graph makes the program's own calls. That is quicker than calling their decomposed parts from
+    # Python. The ATen graph is still compiled, because programs that save the compiler's cache need an entry
+    # there.
     return graph.forward if _runs_as_traced(graph) else compiled

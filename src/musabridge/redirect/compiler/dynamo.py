@@ -16,7 +16,8 @@ from musabridge.redirect.forwarding import as_musa, translating
 from musabridge.redirect.properties import CudaDeviceProperties
 from musabridge.redirect.views import traced_code_sees_cuda
 
-# Left in the graph, these would be answered for whoever runs it.
+# These calls become constants during tracing. Left in the graph, they would be answered in the view of
+# whoever runs it.
 _CONSTANT = """
     cuda.is_available cuda.device_count cuda.get_arch_list cuda.get_device_capability cuda.get_device_name
     cuda.get_device_properties cuda.is_bf16_supported backends.cudnn.is_available backends.cudnn.version
@@ -51,7 +52,10 @@ def _is_cuda(original: Callable[..., Any], variable: Any, tracer: Any) -> Any:
 def _build_variable(
     original: Callable[..., Any], tracer: Any, value: Any, source: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """`torch.version.cuda` is a constant of the traced code. A guard would read it in another view."""
+    """Makes `torch.version.cuda` a constant.
+
+    A guard would read it in Dynamo's view, and not the traced code's.
+    """
     if getattr(source, "member", None) == "cuda" and getattr(source.base, "member", None) == "version":
         return _constant(reported_cuda_version(traced_code_sees_cuda()))
     return original(tracer, value, source, *args, **kwargs)
@@ -69,7 +73,7 @@ def _tensor_method(
 
 
 def _device_type(device: torch.device) -> Any:
-    """A constant of the traced code. A guard would read it in another view."""
+    """The device's type as a constant, in the traced code's view. A guard would read it in Dynamo's view."""
     return _constant("cuda" if device.type == "musa" and traced_code_sees_cuda() else device.type)
 
 
@@ -97,7 +101,7 @@ def _dynamo(journal: Journal) -> None:
     journal.wrap(_variables("tensor").TensorVariable, "method_attr_is_cuda", _is_cuda)
     journal.wrap(_variables("tensor").TensorVariable, "call_method", _tensor_method)
     journal.wrap(_variables("base").VariableTracker, "build", _build_variable)
-    # The releases in between put no guard on a device's type.
+    # Only the oldest and the newest releases of torch put a guard on a device's type.
     if torch.__version__ < "2.9":
         journal.wrap(_variables("constant").ConstantVariable, "var_getattr", _constant_attribute)
     elif torch.__version__ >= "2.14":
@@ -123,7 +127,7 @@ def _dynamo(journal: Journal) -> None:
 
 @patch("FakeTensor", after="torch._subclasses.fake_tensor")
 def _fake_tensor(journal: Journal) -> None:
-    # A fake factory call ends above the kernels that redirect the real one.
+    # A factory call for a fake tensor never reaches the kernels that redirect a real one.
     journal.wrap(torch._subclasses.fake_tensor.FakeTensor, "__new__", translating)
 
 

@@ -12,8 +12,8 @@ from musabridge.core import capabilities
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import musa
 
-# Other processes could not ask the device what to compile for. replay.py takes the place of the graph
-# trees, which need NVIDIA's allocator.
+# Inductor compiles in this process, because its workers could not ask the device what to compile for.
+# replay.py replaces Inductor's graph trees, which need NVIDIA's allocator.
 _SETTINGS = {"compile_threads": 1, "triton.cudagraph_trees": False, "graph_partition": False}
 _is_applied = False
 
@@ -40,7 +40,7 @@ def _target(original: Callable[..., Any], kind: str, *rest: Any) -> Any:
 
 
 def settings() -> dict[str, Any]:
-    """For Inductor, which this first tells about the device."""
+    """Registers the device with Inductor, and returns the settings that Inductor needs for it."""
     from torch._inductor import config, utils
     from torch._inductor.codegen import common
     from torch._inductor.codegen.triton import TritonScheduling
@@ -50,7 +50,7 @@ def settings() -> dict[str, Any]:
         utils.GPU_TYPES.append("musa")
         utils.get_gpu_type.cache_clear()
         common.register_backend_for_device("musa", TritonScheduling, PythonWrapperCodegen)
-        # These write calls of torch.cuda, which lead to the device.
+        # CUDA's overrides generate calls of torch.cuda, which the redirect sends to the device.
         common.register_device_op_overrides("musa", common.get_device_op_overrides("cuda"))
     return {name: value for name, value in _SETTINGS.items() if name in config._config}  # type: ignore[attr-defined]
 

@@ -85,7 +85,7 @@ def _replayed(original: Callable[..., Any], model: Any, static_input_idxs: Any =
 
 
 def _check_devices(original: Callable[..., Any], nodes: dict[torch.device, Any]) -> Any:
-    """Inductor captures only what is all on one device of the type `cuda`."""
+    """Lets Inductor capture a graph that is all on one `musa` device. By itself it accepts only `cuda`."""
     is_one = [device.type for device in nodes if device.type != "meta"] == ["musa"]
     return None if is_one else original(nodes)
 
@@ -104,12 +104,12 @@ def _inductor(journal: Journal) -> None:
 
 
 def _after_cache_hit(original: Callable[..., Any], graph: Any, cache_info: Any, constants: Any) -> Any:
-    """torch 2.9 takes every cached graph for one of Inductor's."""
+    """Skips Inductor's steps for our ATen graphs. torch 2.9 assumes that Inductor made every cached graph."""
     return (graph, cache_info) if hasattr(graph, "aten_program") else original(graph, cache_info, constants)
 
 
 def _prepare_module(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """In torch 2.9 this is an argument. Later releases have a setting for it."""
+    """Has torch 2.9 compile the backward graph at once. Later releases have a setting for that."""
     forced = {"force_non_lazy_backward_lowering": True} if is_compiling_to_aten.get() else {}
     return original(*args, **kwargs | forced)
 

@@ -13,7 +13,10 @@ _OPERATORS = {"prim::type", "aten::str", "aten::eq.device", "aten::ne.device", "
 
 
 def _asks_is_cuda(source: str | bytes) -> bool:
-    """That is an instruction, so the list of operators lacks it."""
+    """Whether the file uses `is_cuda`.
+
+    That is an instruction, so the file's list of operators does not show it.
+    """
     with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
         if file.read(2) != b"PK":  # A flatbuffer.
             return b"ops.prim.is_cuda(" in file.read()
@@ -28,6 +31,6 @@ def load_lite(original: Callable[..., Any], source: str | bytes, map_location: A
         return module
     del module
     script = torch.jit.load(io.BytesIO(source) if isinstance(source, bytes) else source, map_location)._c
-    # Past the wrappers, which would undo the rewrite or repeat it.
+    # Bypasses our wrappers, which would undo the rewrite or repeat it.
     data = inspect.unwrap(type(script)._save_to_buffer_for_mobile)(script)
     return inspect.unwrap(torch._C._load_for_lite_interpreter_from_buffer)(data, map_location)

@@ -42,7 +42,7 @@ class _Graph:
     def __init__(
         self, function: Compiled, inputs: list[Any], fixed: set[int], mutated: Sequence[int], pool: Any
     ) -> None:
-        """It reads the inputs at the `fixed` places where they lie, and the others from copies."""
+        """The graph reads the inputs at the `fixed` positions in place, and the other inputs from copies."""
         self.addresses = {place: inputs[place].data_ptr() for place in fixed}
         self._copies = {
             place: _span(x).clone()
@@ -90,11 +90,16 @@ class _Graph:
 
 
 class Replayed:
-    """`static` inputs, such as parameters, should stay where they are. It writes to `mutated` ones."""
+    """A compiled function that is replayed as a graph.
+
+    `static` lists the inputs that should keep their address, such as parameters. `mutated` lists the inputs
+    that the function writes to.
+    """
 
     def __init__(self, function: Compiled, static: Sequence[int], mutated: Sequence[int]) -> None:
         self._function, self._static, self._mutated = function, set(static), mutated
-        # By the inputs' sizes. None after the first run, and False if that cannot be captured.
+        # The key is the inputs' sizes. The value is None after the first run, and False if the call cannot be
+        # captured.
         self._graphs: dict[tuple[Any, ...], _Graph | bool | None] = {}
         self._pool: Any = None
 
@@ -122,7 +127,7 @@ class Replayed:
         return graph(inputs)
 
     def _first_run(self, key: tuple[Any, ...], inputs: list[Any]) -> Sequence[Any]:
-        """It compiles and tunes what it needs, and shows whether it uses the host."""
+        """Runs without a graph, to compile and tune the kernels and to see whether it uses the host."""
         is_plain, before = all(_is_on_device(x) or isinstance(x, int) for x in inputs), fallbacks.total()
         results = self._function(inputs)
         is_plain &= all(_is_on_device(x) or not isinstance(x, Tensor) for x in results)

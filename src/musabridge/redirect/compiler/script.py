@@ -24,14 +24,18 @@ from musabridge.redirect.views import module_sees_cuda
 
 _QUESTIONS = ("prim::is_cuda", "prim::type", "aten::is_autocast_enabled")
 _KINDS = (*_QUESTIONS, "aten::str", "aten::eq", "aten::ne")
-# A source's names are looked up in the caller's frame, from which a wrapper and its journal's are this far.
+# TorchScript looks names up in its caller's frame. Our wrapper and the journal's add this many frames in
+# between.
 _OWN_FRAMES = 2
 _done_in_shared_unit: set[str] = set()
 
 
 @dataclass(frozen=True)
 class OwnOperator:
-    """An answer that no operator of TorchScript gives. A saved file has the plain operator in its place."""
+    """An operator of ours, for an answer that TorchScript has none for.
+
+    Saving replaces it with `plain_name`.
+    """
 
     name: str
     signature: str
@@ -167,12 +171,15 @@ def _load_archive(original: Callable[..., Any], unit: Any, source: Any, *args: A
 
 
 def _in_reachable_unit(module: Any) -> Any:
-    """Python cannot reach the functions that a module calls unless it has made their unit."""
+    """Loads the module again into a compilation unit that Python made.
+
+    Only there can Python reach its functions.
+    """
     return torch.jit.load(io.BytesIO(module.save_to_buffer()))._c
 
 
 def _attribute(original: Callable[..., Any], module: Any, name: str) -> Any:
-    """A loaded module holds CUDA's devices, which Python would find unequal to any that it makes."""
+    """Turns a loaded module's `cuda` devices into `musa` ones, so that they equal those that Python makes."""
     value = original(module, name)
     if isinstance(value, torch.device | list | tuple | dict):
         return tree_map_only(torch.device, as_musa, value)

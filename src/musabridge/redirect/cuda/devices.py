@@ -20,7 +20,7 @@ _INDUCTOR_CACHE = "torch._inductor.codecache"
 
 
 def _device_count() -> int:
-    """Told that there is none, a program would choose the CPU. Only hiding the GPUs asks for that."""
+    """Raises if no GPU answers, unless the user hid them all. A program that got 0 would choose the CPU."""
     count = visible_devices.device_count()
     if count == 0 and not device_masks.hides_all() and not caller_is_torch():
         raise MusabridgeError(
@@ -39,7 +39,10 @@ def _is_accelerator_available(original: Callable[[], bool]) -> bool:
 
 
 def _is_forced() -> bool:
-    """torchada's switch, in both its forms. torch itself would then choose CUDA's code paths."""
+    """Whether either form of torchada's switch is on.
+
+    It never applies to torch, which would take CUDA's paths.
+    """
     is_on = settings.flag(settings.FORCE_CUDA_AVAILABLE) or vars(torch.cuda).get("_force_cuda_available")
     return bool(is_on) and not caller_is_torch()
 
@@ -63,7 +66,8 @@ def _availability(journal: Journal) -> None:
     provide(journal, "is_available", lambda: _is_available(caller_sees_cuda()))
     provide(journal, "device_count", lambda: _device_count())
     provide(journal, "_device_count_nvml", lambda: _device_count())
-    # These two decide between the GPU and the CPU, and a program may hold torch's own from before activation.
+    # Programs choose between the GPU and the CPU with these two. They may have imported torch's originals
+    # before activation, so those are changed too.
     for early, answer in (
         (early_is_available, lambda: _is_available(caller_sees_cuda(2))),
         (early_device_count, _device_count),
@@ -82,7 +86,8 @@ def _device_module(journal: Journal) -> None:
     """`torch.musa` would tell CUDA-only code a capability on another scale, and lacks CUDA's names."""
     original = torch.get_device_module
 
-    # Dynamo expects a cache here, and guards on what is inside: torch's function, which has no views.
+    # Dynamo expects an `lru_cache` here, and guards on the function inside it. That must be torch's own
+    # function, whose answer does not depend on the view.
     @functools.wraps(getattr(original, "__wrapped__", original))
     @functools.lru_cache(maxsize=0)
     def get_device_module(device: Any = None) -> Any:

@@ -9,7 +9,7 @@ import torch
 from musabridge.patching import Journal, patch
 from musabridge.redirect.forwarding import forward, musa, provide
 
-# Each with what torch_musa's own `use_mem_pool` calls in its place before 2.11.
+# Each pool function, and the older one that torch_musa's `use_mem_pool` calls instead before 2.11.
 _POOL_FUNCTIONS = {
     "beginAllocateCurrentThreadToPool": "beginAllocateToPool",
     "beginAllocateToPool": "beginAllocateToPool",
@@ -50,7 +50,8 @@ def _graphs(journal: Journal) -> None:
 
 
 def _pool_call(name: str, *args: Any) -> Any:
-    owner = getattr(musa(), "_MUSAC", musa().memory)  # `memory` has only those that it uses itself.
+    # `_MUSAC` comes first, because `memory` has only the functions that it uses itself.
+    owner = getattr(musa(), "_MUSAC", musa().memory)
     own = name if hasattr(owner, f"_musa_{name}") else _POOL_FUNCTIONS[name]
     return _provider_call(owner, f"_musa_{own}", *args)
 

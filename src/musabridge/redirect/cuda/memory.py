@@ -54,7 +54,7 @@ def _private_forwarder(name: str) -> Callable[..., Any]:
 def _memory(journal: Journal) -> None:
     forward(journal, *_FORWARDED)
     provide(journal, "memory_snapshot", _segments)
-    # torch's own functions write the files, from what this gives.
+    # torch's functions that dump a snapshot get their data from `_snapshot`.
     journal.replace(torch.cuda.memory, "_snapshot", _snapshot)
     for name in ("_record_memory_history", "_set_memory_metadata", "_get_memory_metadata"):
         if own := getattr(torch.cuda.memory, name, None):
@@ -62,7 +62,7 @@ def _memory(journal: Journal) -> None:
     observe = _private_forwarder("_musa_attach_out_of_memory_observer")
     journal.add(torch._C, "_cuda_attach_out_of_memory_observer", observe)
 
-    fractions: dict[int, float] = {}  # torch_musa can set one, but not tell it.
+    fractions: dict[int, float] = {}  # torch_musa can set a memory fraction, but cannot report it.
 
     def set_fraction(fraction: float, device: Any = None) -> None:
         musa().set_per_process_memory_fraction(fraction, device_index(device))

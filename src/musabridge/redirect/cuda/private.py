@@ -21,4 +21,5 @@ def _private(journal: Journal) -> None:
     for name, twin in _PUBLIC_TWINS.items():
         journal.add(torch._C, name, forwarder(twin))
     if not hasattr(torch._C, "_cuda_clearCublasWorkspaces"):
-        journal.add(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)  # No cuBLAS has any.
+        # Without cuBLAS, there are no workspaces to clear.
+        journal.add(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)

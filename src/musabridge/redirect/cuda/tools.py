@@ -45,7 +45,10 @@ class _Markers:
 
 
 def _signal_profiler(name: str) -> Any:
-    """torch_musa does not bind these calls. A runtime without them has no profiler to tell."""
+    """Calls the runtime directly, because torch_musa does not bind `name`.
+
+    A missing function counts as success.
+    """
     status, runtime = musa().musart().musaError, ctypes.CDLL(locate("musart"))
     return status(getattr(runtime, name)() if hasattr(runtime, name) else 0)
 
@@ -68,7 +71,8 @@ class _Runtime:
 @patch("cuda.nvtx", optional=True)
 def _nvtx(journal: Journal) -> None:
     journal.replace(torch.cuda.nvtx, "_nvtx", _Markers())
-    # It marks each operator for NVIDIA's profiler. torch's, where our ranges go, has the operators anyway.
+    # `emit_nvtx` marks each operator for NVIDIA's profiler. Our ranges go to torch's profiler, which has the
+    # operators already, so it is switched off.
     journal.wrap(torch.autograd.profiler.emit_nvtx, "__init__", lambda own, self, *_, **__: own(self, False))
 
 

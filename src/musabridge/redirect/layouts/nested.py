@@ -28,7 +28,8 @@ _ON_ANY_DEVICE = """
     threshold_backward to_padded_tensor transpose.int unbind.int unsqueeze value_selecting_reduction_backward
     values view where.self where.self_out zero_
 """
-# The same for those that make a nested tensor of a dense one. A router would refuse their sizes on the host.
+# The CPU's kernels also serve these, which make a nested tensor from a dense one. A router would refuse them,
+# because their sizes are on the host.
 _FROM_DENSE = "_nested_from_padded _nested_tensor_from_mask _nested_view_from_buffer"
 
 
@@ -125,7 +126,7 @@ def _nested(journal: Journal) -> None:
 def _select_attention(
     original: Callable[..., Any], query: Tensor, key: Tensor, value: Tensor, *rest: Any
 ) -> Any:
-    """As on CUDA. torch's own composition, which would be left, has no causal form for nested tensors."""
+    """Chooses a fused form as CUDA does. torch's composition has no causal form for nested tensors."""
     module, flags = sys.modules[_JAGGED_ATTENTION], torch.backends.cuda
     if query.device.type == "musa":
         call = module.SDPAParams(query, key, value, *rest)

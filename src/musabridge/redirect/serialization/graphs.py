@@ -27,7 +27,7 @@ def _saved_source(source: str) -> str:
 
 
 def _reduce(original: Callable[..., Any], module: Any, *args: Any) -> Any:
-    """The state is a copy of the module's."""
+    """Edits the code in the pickled state. That state is a copy, so the module does not change."""
     rebuild, (state, *rest) = original(module, *args)
     return rebuild, (state | {"_code": _saved_source(state["_code"])}, *rest)
 
@@ -73,6 +73,7 @@ def _add_call(original: Callable[..., None], serializer: Any, node: torch.fx.Nod
 
 @patch("serialization.export", after="torch._export.serde.serialize")
 def _export(journal: Journal) -> None:
-    serde = sys.modules["torch._export.serde.serialize"]  # Its package does not have it yet.
+    # The module is still being imported, so it is not yet an attribute of its package.
+    serde = sys.modules["torch._export.serde.serialize"]
     journal.wrap(serde.Device, "__init__", _new_device)
     journal.wrap(serde.GraphModuleSerializer, "handle_call_function", _add_call)

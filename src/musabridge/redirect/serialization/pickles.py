@@ -11,7 +11,7 @@ from musabridge.redirect.forwarding import as_musa
 from musabridge.redirect.serialization.names import saved_device
 from musabridge.redirect.views import truth_for_all
 
-# Just behind the CPU's. Not a whole number, since torch cannot sort two entries of equal priority.
+# Just after the CPU's priority. It is a fraction, because torch cannot sort two entries of equal priority.
 _PRIORITY = 10.5
 # The methods that give what is saved of a sparse tensor on CUDA.
 _SPARSE_PARTS = {

@@ -47,7 +47,7 @@ def _edit_path(path: Path, records: re.Pattern[str]) -> None:
 
 
 def _can_be_read_back(path: Path) -> bool:
-    """Not so for a pipe, a device or a write-only file."""
+    """False for a pipe, a device or a write-only file."""
     is_new = not os.access(path, os.F_OK)  # Any error in the path is then torch's to report.
     return is_new or path.is_dir() or (path.is_file() and os.access(path, os.R_OK))
 
@@ -56,7 +56,7 @@ def _to_path(original: Callable[..., Any], model: Any, filename: Any, *args: Any
     path = Path(os.fsdecode(filename))
     if _can_be_read_back(path):
         result = original(model, filename, *args, **kwargs)
-        if result is not False:  # So a backport reports its failure.
+        if result is not False:  # A backport reports its failure by returning False.
             _edit_path(path, MODULE)
         return result
     with tempfile.TemporaryDirectory() as folder:

@@ -36,7 +36,8 @@ from musabridge.routing.composed import (  # noqa: F401
 from musabridge.routing.composed.forms import TARGETS, Targets
 from musabridge.routing.composed.registry import CALLER, COMPOSITIONS, KERNELS, Composition, find, overload
 
-# By whether it is the kernel: the route, and whether it was written for this very overload.
+# The key is True for our kernel, and False for the composition. The value is the route, and whether it was
+# written for exactly this overload.
 _Routes = dict[bool, tuple[Composition, bool]]
 _served: dict[tuple[str, OpOverload], _Routes] = {}
 _lock = threading.Lock()
@@ -50,7 +51,8 @@ def load(router: Router, name: str, kernel: bool) -> bool:
     if not (op and found):
         return False
     if torch.__version__ < "2.9":
-        # torch's decompositions import it, which in these releases fails while `__torch_function__` is off.
+        # torch's decompositions import Dynamo. In these releases, that import fails while
+        # `__torch_function__` is off.
         with torch._C._EnableTorchFunction():
             importlib.import_module("torch._dynamo")
     with _lock:

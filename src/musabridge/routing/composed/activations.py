@@ -31,7 +31,7 @@ def _softshrink(x: Tensor, width: Number = 0.5) -> Tensor:
 
 
 def _outside(x: Tensor, margin: float) -> tuple[Tensor, Tensor]:
-    """Both are false for NaN, which so passes through."""
+    """Whether `x` is below or above the margins. Both are false for NaN, so NaN passes through."""
     return x < margin, x > 1 - margin
 
 

@@ -22,7 +22,7 @@ def floating_type(x: Tensor) -> torch.dtype:
 
 
 def _rounded(number: Number, dtype: torch.dtype) -> Number:
-    """To infinity if it is too large."""
+    """`number` rounded to `dtype`, or infinity if it is too large."""
     return torch.tensor(number, dtype=torch.float64, device="cpu").to(dtype).item()
 
 
@@ -62,7 +62,7 @@ _on_booleans(torch.logical_or, "add.Tensor", "maximum")
     ),
 )
 def _bitwise_and(a: Tensor, b: Tensor | Number) -> Tensor:
-    # A boolean keeps at most the lowest bit. Text generation tracks unfinished rows this way.
+    # An `and` with a boolean keeps at most the lowest bit. Text generation tracks unfinished rows this way.
     number, flag = (b, a) if _are_booleans(a) else (a, b)
     return torch.as_tensor(number % 2 * flag)
 

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 
 from musabridge.routing.composed.registry import is_expanded, shares_memory
 
-# In place, as on CUDA. The host's kernels do it.
+# As on CUDA, these work in place on an expanded tensor. Such a call goes to the host's kernel.
 _WRITE_EXPANDED = ("threshold", "tril", "triu")
 
 
@@ -43,7 +43,10 @@ class Targets:
         return target
 
     def fit(self, results: Any) -> bool:
-        """Each operator has its own rule for any other target, which the host's kernel knows."""
+        """Whether the results can be copied into the targets.
+
+        If not, the host's kernel applies the operator's rule.
+        """
         return results is self._tensors[0] or all(
             (result.dtype == target.dtype or (self._converts and torch.can_cast(result.dtype, target.dtype)))
             and (target.shape == result.shape or (self._resizable and target.numel() == 0))
@@ -63,7 +66,7 @@ class Targets:
         return list(zip(self._tensors, results if isinstance(results, tuple) else [results], strict=True))
 
 
-# Of the call that is running, unless that is in the form that its body was written for.
+# The targets of the running call. None if the call has the form that the composition was written for.
 TARGETS: ContextVar[Targets | None] = ContextVar("targets")
 
 

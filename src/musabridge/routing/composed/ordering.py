@@ -77,7 +77,10 @@ def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> _Pair:
 def _distinct(
     rows: Tensor, order: Tensor | None, wants_inverse: bool, wants_counts: bool
 ) -> tuple[Tensor, ...]:
-    """Of neighbouring rows, once they are in `order`. As on CUDA, the host waits for their number."""
+    """Merges equal neighbouring rows, after putting them in `order`.
+
+    As on CUDA, the host waits for their count.
+    """
     rows = rows if order is None else rows.index_select(0, order)
     starts = _run_starts(rows.reshape(len(rows), -1).T).any(0)
     firsts = starts.nonzero().view(-1)

@@ -31,12 +31,12 @@ Table = dict[OpOverload, Composition]
 COMPOSITIONS: Table = {}
 # The same for the functions that launch our own kernels.
 KERNELS: Table = {}
-# Of the composition that is running.
+# The router that called the running composition.
 CALLER: ContextVar[Router] = ContextVar("router")
 
 
 def assert_on_device(condition: torch.Tensor, message: str) -> None:
-    """Without making the host wait: unless every element is true, its next wait raises the message."""
+    """Unless every element is true, the host's next wait raises `message`. This call itself does not wait."""
     if condition.is_cpu:
         check_values(condition.all(), message)
     else:
@@ -66,7 +66,7 @@ shares_memory: Callable[[torch.Tensor, torch.Tensor], bool] = vars(torch._C)["_i
 
 
 def is_dim(x: torch.Tensor, dim: int) -> bool:
-    """A single number counts as having one."""
+    """Whether `dim` is valid for `x`. A tensor of rank 0 counts as having one dimension."""
     return -max(x.dim(), 1) <= dim < max(x.dim(), 1)
 
 

@@ -12,7 +12,7 @@ from musabridge.routing.composed.registry import composes
 
 _aten = torch.ops.aten
 Sizes = Sequence[int]
-# The modes of `grid_sampler_2d`, and that corners are aligned.
+# The arguments of `grid_sampler_2d` for bilinear sampling, zero padding and aligned corners.
 _BILINEAR_IN_ZEROS = 0, 0, True
 
 

@@ -22,7 +22,8 @@ class Band(NamedTuple):
 
     before: int | None = None
     after: int | None = None
-    # Whether the last query's own key is the last, and not the first's the first.
+    # True if the last query lines up with the last key. Otherwise the first query lines up with the first
+    # key.
     is_from_end: bool = False
 
 
@@ -37,7 +38,7 @@ WHOLE = [Part(slice(None), slice(None))]
 
 
 def packed(query_starts: Tensor, key_starts: Tensor, key_counts: Tensor | None = None) -> list[Part]:
-    """The host waits for these."""
+    """One part for each packed sequence. The host waits, to read where they start."""
     queries, keys = (list(itertools.pairwise(each.tolist())) for each in (query_starts, key_starts))
     if key_counts is not None:
         keys = [(start, start + count) for (start, _), count in zip(keys, key_counts.tolist(), strict=True)]

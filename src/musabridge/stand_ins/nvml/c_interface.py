@@ -44,13 +44,14 @@ _unexpected = threading.local()
 def _output_types(output: Any) -> list[Any]:
     if output is str:
         return [c_void_p, c_uint]
-    if isinstance(output, list):  # Structures come with their count, and numbers after it.
+    # Structures come with a pointer to their count. For numbers, the count is an earlier input.
+    if isinstance(output, list):
         return [POINTER(c_uint), c_void_p] if issubclass(output[0], ctypes.Structure) else [c_void_p]
     return [c_void_p] * (len(output) if isinstance(output, tuple) else output is not None)
 
 
 def _store(value: Any, kind: Any, address: int | None) -> None:
-    """Of a structure, as much as `kind` has."""
+    """Writes a result to the caller's memory. A structure is cut to the size of `kind`."""
     if not address:
         raise error("INVALID_ARGUMENT", "the result has no place.")
     source = value if isinstance(value, ctypes.Structure | ctypes.Array) else kind(value)

@@ -7,7 +7,8 @@ from types import FrameType
 from musabridge.core import settings
 from musabridge.core.awareness import AWARE_PACKAGES
 
-# They act for their callers. So does a binding of NVML, whichever package holds the copy.
+# These modules act for their callers, so the caller's view counts. That includes any package's copy of
+# pynvml.
 _GO_BETWEEN = re.compile(r"(musabridge|ctypes|subprocess|asyncio|os|shutil|(.*\.)?py3?nvml\w*)(\..*)?")
 
 

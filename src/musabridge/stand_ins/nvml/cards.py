@@ -65,7 +65,7 @@ class Card:
         return CardOfRuntime(self.index).capability()
 
     def processes(self) -> list[int]:
-        """MTML has no list of them. These have one of the card's files open, and are this user's to see."""
+        """This user's processes that have one of the card's files open. MTML itself lists no processes."""
         paths = {mtml.text("DeviceGetGpuPath", self.device)}
         with contextlib.suppress(NVMLError):
             paths.add(mtml.text("DeviceGetRenderPath", self.device))

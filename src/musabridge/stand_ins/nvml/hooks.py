@@ -44,7 +44,10 @@ def _which(original: Callable[..., Any], cmd: Any, *args: Any, **kwargs: Any) ->
 
 
 def _for_shell(command: Any) -> Any:
-    """In that view, the program fails as NVIDIA's does without a driver."""
+    """For an aware caller, runs the command in the MUSA view.
+
+    nvidia-smi then fails as it does without a driver.
+    """
     is_hidden = _PROGRAM in _text(command) and not _is_for_cuda_only_code()
     return f"export {settings.VIEW}=musa; {_text(command)}" if is_hidden else command
 

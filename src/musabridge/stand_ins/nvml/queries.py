@@ -23,10 +23,10 @@ from musabridge.stand_ins.nvml.structures import (
 
 GRAPHICS_CLOCK, SM_CLOCK, MEMORY_CLOCK = range(3)
 P2P_NVLINK, P2P_OK, P2P_NOT_SUPPORTED = 2, 0, 5
-# By MTML's.
+# NVML's status for each of MTML's.
 _P2P_STATUS = {0: P2P_OK, 1: 1, 2: 2}
 _P2P_UNKNOWN, _NO_INSTANCE, _CURRENT_CLOCK = 6, 2**32 - 1, 0
-# MTML's.
+# MTML's constants.
 _DRAM, _LINK_DOWN = 1, 0
 
 
@@ -156,7 +156,7 @@ def _driver_version() -> str:
 QUERIES = {
     "nvmlInit": Query(_start, (), None),
     "nvmlInitWithFlags": Query(_start, (c_uint,), None),
-    "nvmlShutdown": Query(lambda: None, (), None),  # MTML's handles are kept.
+    "nvmlShutdown": Query(lambda: None, (), None),  # Does nothing, because MTML's handles are kept.
     "nvmlSystemGetDriverVersion": Query(_driver_version, (), str),
     "nvmlSystemGetNVMLVersion": Query(lambda: f"{cuda_version()[0]}.{_driver_version()}", (), str),
     "nvmlSystemGetCudaDriverVersion": Query(_cuda_version, (), c_int),
@@ -198,7 +198,7 @@ QUERIES = {
         c_uint,
         c_uint,
     ),
-    # NVML numbers the same levels in tens.
+    # NVML has MTML's levels, but numbers them in tens.
     "nvmlDeviceGetTopologyCommonAncestor": _of_card(
         lambda card, peer: 10 * mtml.number("DeviceGetTopologyLevel", card.device, peer.device), c_uint, Card
     ),
@@ -208,7 +208,7 @@ QUERIES = {
     "nvmlDeviceGetMemoryAffinity": _of_card(functools.partial(_affinity, "Memory"), [c_ulong], c_uint),
     "nvmlDeviceSetCpuAffinity": _of_card(_bind_to_processors, None),
     "nvmlDeviceGetComputeRunningProcesses": _of_card(_processes, [Process]),
-    # All count as computing.
+    # Every process is listed as a compute process.
     "nvmlDeviceGetGraphicsRunningProcesses": _of_card(lambda card: [], [Process]),
     "nvmlDeviceIsMigDeviceHandle": _of_card(lambda card: 0),
 }

@@ -30,7 +30,7 @@ _CONSTANTS = {
 }
 NVML_VOLATILE_ECC, NVML_AGGREGATE_ECC, NVML_NVLINK_MAX_LINKS = 0, 1, 18
 _LEVELS = "INTERNAL SINGLE MULTIPLE HOSTBRIDGE NODE SYSTEM".split()
-# The order of pynvml's parameters. Any other is a function's last.
+# pynvml's parameter names, in their order. A parameter with any other name comes last.
 _LEADING = "handle device device1 device2 errorType type cpuSetSize nodeSetSize".split()
 # For `from pynvml import *`: those that monitors try, and expect to be unsupported on some cards.
 _UNSUPPORTED = """

@@ -24,7 +24,7 @@ def _note_importer() -> None:
 
 
 class _WatchedSpec(ModuleSpec):
-    """A module's code runs once, but every import of it asks whether that has finished."""
+    """Notices every import of a module. Its code runs only once, but each import reads `_initializing`."""
 
     @property
     def _initializing(self) -> bool:
@@ -37,6 +37,6 @@ class _WatchedSpec(ModuleSpec):
 
 
 def watch(module: str) -> None:
-    """Each module that others import calls this."""
+    """Notes who imports `module`. Each of the stand-in's public modules calls this."""
     sys.modules[module].__spec__.__class__ = _WatchedSpec  # type: ignore[assignment]
     _note_importer()

@@ -28,7 +28,7 @@ def set_default_moe_config_dir() -> None:
 
 
 def _for_installed_triton(folders: list[Path]) -> Path:
-    """Or else the newest."""
+    """The folder for the installed Triton, or else the one for the newest."""
     by_release = {_release(folder.name): folder for folder in folders}
     try:
         installed = _release(importlib.metadata.version("triton"))
