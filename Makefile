@@ -21,7 +21,7 @@ QUICK = tests/test_docs.py tests/test_interface.py tests/patching tests/activati
 
 CORPUS ?= build/corpus
 BENCHMARKS = 'redirect.py --torchada $(VENV)/rivals' 'redirect.py --emulate torch_musa' startup.py operators.py \
-  cpu_kernels.py graph_replay.py collectives.py 'port_speed.py $(CORPUS)/vllm/csrc'
+  compiled.py cpu_kernels.py graph_replay.py collectives.py 'port_speed.py $(CORPUS)/vllm/csrc'
 TRAINERS ?= deepspeed==0.20.4 lightning==2.6.6 peft==0.22.0 trl==1.20.0
 GPU_BUILDS ?= build/gpu-extensions
 CPU_BUILDS ?= build/cpu-extensions
@@ -36,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models manual trainers cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models trainers lengthy manual cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -77,6 +77,10 @@ manual: $(READY)
 # where transformers would find them in the other tests.
 trainers: $(READY) build/trainers/.ready
 	PYTHONPATH=$(abspath build/trainers) $(PYTHON) -m pytest -m trainers tests/trainers
+
+# The slower tests of `musabridge install` and `--report`.
+lengthy: $(READY)
+	$(PYTHON) -m pytest -n 2 -m lengthy tests/install tests/routing/test_report.py
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)
