@@ -1,38 +1,29 @@
 """Reads a project's files, and decides how much each problem matters.
 
-A problem is an error only where the project is sure to meet it. The starting points are the scripts, and the files
-that nothing else in the project imports, apart from tests and examples.
+A problem is an error only where the project is sure to meet it. The starting points are its scripts, and the
+files that it does not import itself. Tests and examples are neither starting points nor importers.
 """
 
+import contextlib
+import functools
+import gc
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from musabridge.check import files, manifests, notebooks, requirements, shell
+from musabridge.check import files
 from musabridge.check.files import Kind
 from musabridge.check.modules import Modules, node_of
-from musabridge.check.python import PythonReader
 from musabridge.check.reach import Reach
+from musabridge.check.readers import Readers
 from musabridge.check.reading import Effect, Guard, Link, Problem, Reading, Site
 from musabridge.check.target import Target
-from musabridge.core import nvidia_packages
 from musabridge.core.awareness import AWARE_PACKAGES
-from musabridge.core.errors import MusabridgeError, blaming
 from musabridge.port.findings import Finding, Severity
 from musabridge.port.tree import Skipped, Tree
 
-# Notebooks hold images. Parsing takes about fifty times a file's size in memory.
-_MAX_MIB = {Kind.NOTEBOOK: 256, Kind.PYTHON: 16}
-_MAX_OTHER_MIB = 1
-_READERS: dict[Kind, Callable[[bytes, Path, Target], Reading]] = {
-    Kind.SHELL: shell.read,
-    Kind.REQUIREMENTS: requirements.read,
-    Kind.PYPROJECT: manifests.read_pyproject,
-    Kind.SETUP_CFG: manifests.read_setup_cfg,
-    Kind.CONDA: manifests.read_conda,
-}
 # A package that imports one of these is not told of CUDA.
 _MAKE_AWARE = {"torch_musa", "torchada"}
 # For a problem that the project is sure to meet, one that it may meet, and one that it handles.
@@ -63,14 +54,14 @@ class _File:
     # Why the project can do without it, if its name says so.
     aside: str = ""
 
-    @property
+    @functools.cached_property
     def node(self) -> str:
         return node_of(self.below_root)
 
 
 class Project:
     def __init__(self, tree: Tree, target: Target) -> None:
-        self._root, self._target = tree.root, target
+        self._root = tree.root
         self.kinds = find_files(tree)
         self.skipped = [
             Skipped(str(entry), f"it is a link to {os.path.realpath(entry)}, which is outside the folder")
@@ -82,12 +73,17 @@ class Project:
         self._modules = Modules(python, tree.root.resolve().name)
         if tree.is_folder:
             self._set_aside()
+        readers = Readers(self._modules, target)
         waiting = list(self._files.values())
-        while waiting:
-            file = waiting.pop()
-            file.reading = self._read(file)
-            waiting += self._include(file)
-        self._find_reach()
+        with _without_collection():
+            while waiting:
+                readings = readers.read_all(
+                    [(each.path, each.below_root, self.kinds[each.path]) for each in waiting]
+                )
+                for file, reading in zip(waiting, readings, strict=True):
+                    file.reading = reading
+                waiting = [included for file in waiting for included in self._include(file)]
+            self._find_reach()
 
     def _set_aside(self) -> None:
         lists = [
@@ -102,24 +98,6 @@ class Project:
             elif file.below_root in extras:
                 file.aside = "This list is installed only on request."
 
-    def _read(self, file: _File) -> Reading:
-        kind, reading = self.kinds[file.path], Reading()
-        try:
-            if kind is Kind.LIBRARY:
-                reading.add(_for_binary(file.path), 1)
-                return reading
-            data = _bytes_of(file.path, _MAX_MIB.get(kind, _MAX_OTHER_MIB))
-        except MusabridgeError as error:
-            reading.add_unreadable(error.cause, error.remedy)
-            return reading
-        if kind in _READERS:
-            return _READERS[kind](data, file.path.parent, self._target)
-        reader = PythonReader(file.below_root, self._modules, self._target)
-        if kind is Kind.NOTEBOOK:
-            return notebooks.read(data, reader, self._target)
-        reader.read(data)
-        return reader.reading
-
     def _include(self, file: _File) -> Iterator[_File]:
         """Links the lists that a file includes, and yields those that were not known."""
         for named, line in file.reading.included:
@@ -130,10 +108,8 @@ class Project:
                 file.reading.add([Problem(Effect.DIFFERS, "unreadable", message, "Check the name.")], line)
                 continue
             if path not in self._files:
-                self.kinds[path], self._files[path] = (
-                    Kind.REQUIREMENTS,
-                    _File(path, below_root, aside=file.aside),
-                )
+                self.kinds[path] = Kind.REQUIREMENTS
+                self._files[path] = _File(path, below_root, aside=file.aside)
                 yield self._files[path]
             file.reading.links.add(Link("", node_of(below_root), Guard.NONE))
 
@@ -152,23 +128,24 @@ class Project:
                 reach.link(
                     file.node, scope, node, guard <= self._passes[file.node], counts_as_use=not file.aside
                 )
-        starts = [
-            file.node
-            for file in every
-            if not file.aside
-            and (
-                file.reading.is_script
-                or file.path.suffix != ".py"
-                or not reach.is_used(file.node)
-                or (packages[file.node] == file.node and file.path.name == "__init__.py")
-            )
-        ]
-        self._run = reach.starting_at(starts)
-        # A function that the project never calls is there for its users, or is called in a way that was not seen.
+        own = [file for file in every if not file.aside]
+        starts = [file.node for file in own if self._is_entry(file) or not reach.is_used(file.node)]
+        # Files that only import one another have no other way in.
+        known = reach.possibly(starts)
+        starts += [file.node for file in own if file.node not in known]
+        self._run = reach.surely(starts)
+        # A function that the project never calls is there for its users, or is called in a way not seen here.
         offered = (
             file.node + scope for file in every if file.node in self._run for scope in file.reading.scopes
         )
-        self._callable = reach.starting_at([*starts, *(each for each in offered if not reach.is_used(each))])
+        self._callable = reach.surely([*starts, *(each for each in offered if not reach.is_used(each))])
+
+    def _is_entry(self, file: _File) -> bool:
+        """Whether users come to this file first, even if the project's other files use it too."""
+        is_top_package = (
+            file.path.name == "__init__.py" and self._modules.package_of(file.below_root) == file.node
+        )
+        return file.reading.is_script or file.path.suffix != ".py" or is_top_package
 
     def _excuse(self, file: _File, site: Site) -> str:
         """Why the project may never meet this problem. Empty if it is sure to."""
@@ -186,22 +163,24 @@ class Project:
         return ""
 
     def findings(self) -> list[Finding]:
-        found = {}
+        found: set[Finding] = set()
         for file in self._files.values():
             for site in file.reading.sites:
                 problem, is_handled = site.problem, site.guard is Guard.HANDLED
-                excuse = "The program does without it." if is_handled else self._excuse(file, site)
+                excuse = (
+                    "The program asks first, or catches the error."
+                    if is_handled
+                    else self._excuse(file, site)
+                )
                 severity = _SEVERITIES[problem.effect][2 if is_handled else bool(excuse)]
                 is_lowered = severity != _SEVERITIES[problem.effect][0]
                 parts = (problem.message, excuse if is_lowered else "", site.place and f"({site.place})")
                 message = " ".join(filter(None, parts))
-                found[Finding(str(file.path), site.line, severity, problem.kind, message, problem.remedy)] = (
-                    None
-                )
+                found.add(Finding(str(file.path), site.line, severity, problem.kind, message, problem.remedy))
         return sorted(found)
 
     def imports(self) -> set[str]:
-        """The top-level names of the other packages that the project imports, outside its tests and examples."""
+        """The top-level names of the packages that the project imports, outside its tests and examples."""
         return {
             name
             for file in self._files.values()
@@ -210,22 +189,13 @@ class Project:
         }
 
 
-def _bytes_of(path: Path, max_mib: int) -> bytes:
-    with blaming(path, "read", "Make the file readable."):
-        if path.stat().st_size > max_mib << 20:
-            raise MusabridgeError(
-                f"{path} is over the limit of {max_mib} MiB for such a file.",
-                "Move its data to a file of its own.",
-            )
-        return path.read_bytes()
-
-
-def _for_binary(path: Path) -> list[Problem]:
-    if not (evidence := nvidia_packages.binary_evidence(path)):
-        return []
-    message = f"{path.name} was built for NVIDIA's cards: it {evidence}."
-    return [
-        Problem(
-            Effect.BREAKS, "nvidia-binary", message, "Delete it, and build it again under `musabridge run`."
-        )
-    ]
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Syntax trees have no cycles, and looking for some would add a quarter to the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -14,6 +14,8 @@ from musabridge.check import rules
 from musabridge.check.reading import Effect, Problem, Reading, text_of
 from musabridge.check.target import Target
 
+# Longer than any address that servers take.
+_MAX_LENGTH = 4096
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _INDEX_OPTIONS = ("-i", "-f", "--index", "--index-url", "--extra-index-url", "--find-links")
 _INCLUDING_OPTIONS = ("-r", "--requirement", "--requirements")
@@ -22,15 +24,19 @@ _OPTIONS_WITH_OTHER_VALUES = """
     --root --target --trusted-host
 """.split()
 _OPTION = re.compile(r"(--[\w-]+)=(.*)|(-[a-zA-Z])(.+)")
-# A name in an address: that of an `egg`, of a wheel or archive, or of a repository.
+# Where an address has a name: in its `egg`, in a wheel's or an archive's, or else in the repository's.
 _NAME_IN_ADDRESS = re.compile(
-    r"[#&]egg=([\w.-]+)|([\w.-]+?)-\d[^/]*\.(?:whl|tar\.gz|zip)\b|^git\+.*?://[^/]+/[^/]+/([\w-]+)"
+    r".*[#&]egg=([\w.-]+)|(?:.*/)?([\w.-]+?)-\d[^/]*\.(?:whl|tar\.gz|zip)\b|git\+.*?://[^/]+/[^/]+/([\w-]+)"
 )
+# As `conda list --export` writes, into files of the same names.
+_CONDA_EXPORT = re.compile(r"[\w.-]+=[^=\s]+(=\S+)?")
 _CONDA = re.compile(r"(?:[\w/.-]+::)?([\w.-]+)\s*(?:(==?)\s*([\d.]+\d)[.*]*(?:[=\s](\S+))?$|(.*))")
 
 
 def for_requirement(text: str, target: Target) -> list[Problem] | None:
     """None if the text is neither a requirement nor an address."""
+    if len(text) > _MAX_LENGTH:
+        return None
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -49,15 +55,23 @@ def for_requirement(text: str, target: Target) -> list[Problem] | None:
     )
 
 
+def for_listed(text: str, target: Target) -> list[Problem]:
+    """For text that has to be a requirement."""
+    problems = for_requirement(text, target)
+    return _unreadable(text) if problems is None else problems
+
+
+def _unreadable(text: str) -> list[Problem]:
+    message = f"pip cannot read {text[:60]!r} as a requirement, so it was not checked."
+    return [Problem(Effect.DIFFERS, "unreadable", message, "Mend the line.")]
+
+
 def _is_archive(text: str) -> bool:
     return text.endswith((".whl", ".tar.gz", ".zip"))
 
 
 def _for_address(address: str, target: Target) -> list[Problem]:
-    address = unquote(address)
-    found = _NAME_IN_ADDRESS.search(
-        address.partition("#")[1] + address.partition("#")[2]
-    ) or _NAME_IN_ADDRESS.search(address)
+    found = _NAME_IN_ADDRESS.match(address := unquote(address))
     return (
         rules.for_requirement(found[found.lastindex or 0], SpecifierSet(), address, target) if found else []
     )
@@ -99,28 +113,19 @@ def for_pip_arguments(words: Sequence[str], target: Target) -> list[Problem]:
 
 def read_line(text: str, line: int, folder: Path, target: Target, reading: Reading) -> None:
     """One logical line of a requirements file in `folder`."""
-    problems: list[Problem] | None
     if text.startswith("-"):
         try:
             words = shlex.split(text)
         except ValueError:
-            problems = None
-        else:
-            problems = for_pip_arguments(words, target)
-            included = (value for option, value in split_options(words) if option in _INCLUDING_OPTIONS)
-            reading.included += [(folder / name, line) for name in included if "://" not in name]
+            return reading.add(_unreadable(text), line)
+        reading.add(for_pip_arguments(words, target), line)
+        included = (value for option, value in split_options(words) if option in _INCLUDING_OPTIONS)
+        reading.included += [(folder / name, line) for name in included if "://" not in name]
+    elif _CONDA_EXPORT.fullmatch(text):
+        reading.add(for_conda_requirement(text, target), line)
     else:
         # Options such as --hash follow the requirement.
-        problems = for_requirement(re.split(r"\s--", text)[0].strip(), target)
-    if problems is None and "${" not in text:
-        # `conda list --export` writes files of the same names.
-        problems = (
-            for_conda_requirement(text, target) if re.fullmatch(r"[\w.-]+=[^=\s]+(=\S+)?", text) else None
-        )
-        if problems is None:
-            message = f"pip cannot read {text[:60]!r} as a requirement, so it was not checked."
-            problems = [Problem(Effect.DIFFERS, "unreadable", message, "Mend the line.")]
-    reading.add(problems or [], line)
+        reading.add(for_listed(re.split(r"\s--", text)[0].strip(), target), line)
 
 
 def read(data: bytes, folder: Path, target: Target) -> Reading:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -15,13 +16,15 @@ _BFLOAT16, _FLOAT8 = (8, 0), (8, 9)
 @dataclass(frozen=True)
 class Target:
     oldest_torch: Version
+    # The folder with a folder for each of musabridge's stand-ins.
+    stand_ins: Path
     card: cards.Card = cards.DEFAULT
     # The release of torch_musa. None stands for musabridge's backend.
     torch_musa: Version | None = None
     # Whether a Triton for the card is installed. None where this is not the machine with the card.
     has_triton: bool | None = None
-    # Whether a module can be imported here from a build for MUSA.
-    has_port: Callable[[str], bool] = lambda module: False
+    # Tells whether a module can be imported from a build for MUSA. None likewise.
+    has_port: Callable[[str], bool] | None = None
 
     @property
     def level(self) -> tuple[int, int]:
