@@ -36,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models trainers lengthy manual cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models trainers installs thorough lengthy manual cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -81,6 +81,10 @@ trainers: $(READY) build/trainers/.ready
 # The slower tests of `musabridge install` and `--report`.
 lengthy: $(READY)
 	$(PYTHON) -m pytest -n 2 -m lengthy tests/install tests/routing/test_report.py
+
+# The slow tests of flash_attn and of `pytest --musa`.
+thorough: $(READY)
+	$(PYTHON) -m pytest -n 2 -m thorough tests/flash tests/test_pytest_plugin.py
 
 # The self-test's kernels, libraries and assumptions, on the cards with warps of 128.
 cards: $(READY)
