@@ -71,13 +71,13 @@ def test_conftest_and_modules_have_the_card(in_project):
     [
         ("--musa=gpu", {}, "no emulator named 'gpu'"),
         pytest.param(
-            "--musa=nvidia", {"MUSABRIDGE_EMULATOR_CARD": "S80"}, "cannot play", marks=pytest.mark.thorough
+            "--musa=nvidia", {"MUSABRIDGE_EMULATOR_CARD": "S80"}, "cannot play", marks=pytest.mark.lengthy
         ),
         pytest.param(
-            "--musa=cpu", {"CUDA_VISIBLE_DEVICES": ""}, "find no MUSA GPU", marks=pytest.mark.thorough
+            "--musa=cpu", {"CUDA_VISIBLE_DEVICES": ""}, "find no MUSA GPU", marks=pytest.mark.lengthy
         ),
         pytest.param(
-            "--musa=cpu", {"MUSABRIDGE_DISABLE": "none"}, "no patch named", marks=pytest.mark.thorough
+            "--musa=cpu", {"MUSABRIDGE_DISABLE": "none"}, "no patch named", marks=pytest.mark.lengthy
         ),
     ],
 )
@@ -87,7 +87,7 @@ def test_no_test_runs_without_the_gpu(in_project, option, variables, message):
     assert "skipped" not in done.stdout and "Traceback" not in done.stderr
 
 
-@pytest.mark.thorough
+@pytest.mark.lengthy
 @pytest.mark.parametrize("emulator", ["cpu", "torch_musa=2.9.1"])
 @pytest.mark.parametrize("others", [("-n", "1"), ("-p", "early")])
 def test_children_workers_and_a_plugin_that_imports_torch(in_project, emulator, others):
@@ -95,7 +95,7 @@ def test_children_workers_and_a_plugin_that_imports_torch(in_project, emulator, 
     assert f"on the emulator {emulator!r}" in output and " 2 passed in " in output
 
 
-@pytest.mark.thorough
+@pytest.mark.lengthy
 @pytest.mark.parametrize("option", [(), ("--musa",)])
 def test_under_musabridge_run(in_project, option):
     output = in_project("checks", "-k", "here", *option, before=[*COMMAND, "run", "--emulate", "cpu"]).stdout

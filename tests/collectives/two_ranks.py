@@ -307,6 +307,13 @@ def ddp():
     parallel(half).square().mean().backward()  # The second pass rebuilds the buckets.
 
 
+def step_times():
+    parallel = nn.parallel.DistributedDataParallel(nn.Linear(1, 1).cuda())
+    for _ in range(2):
+        parallel(gpu([1.0])).backward()
+    assert parallel._get_ddp_logging_data()["avg_backward_compute_time"] > 0
+
+
 def backends():
     for backend in "nccl", "gloo", "cpu:gloo,cuda:gloo", "cpu:gloo,cuda:nccl":
         group = dist.new_group(backend=backend)
@@ -403,8 +410,16 @@ def fsdp2():
     torch.testing.assert_close([p.full_tensor().cpu() for p in model.parameters()], [*whole.parameters()])
 
 
+def _shorten_timeout():
+    """NCCL need not notice a dead rank before it. Starting takes longer, on a busy machine."""
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=10))
+
+
 def death():
+    unattended = dist.new_group()
+    dist.barrier(unattended)
     dist.barrier()
+    _shorten_timeout()
     if RANK:
         os._exit(0)
     for communicate in lambda x: dist.recv(x, 1), dist.all_reduce:
@@ -413,16 +428,9 @@ def death():
             x.item()
         except RuntimeError:
             print("noticed", flush=True)
-    os._exit(0)
-
-
-def unattended():
-    """Rank 0 never looks at its GPU again."""
-    group = dist.new_group()
-    dist.barrier(group)
-    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), group)
-    if RANK == 0:
-        dist.all_reduce(gpu([1]), group=group)
+    # From here on, rank 0 never looks at its GPU again.
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.3), unattended)
+    dist.all_reduce(gpu([1]), group=unattended)
     time.sleep(120)
 
 
@@ -434,7 +442,8 @@ def training():
         parallel(gpu([1.0 + RANK])).backward()
         assert parallel.module.weight.grad.item() == 1.5
         if step == 5:
-            print("training in", os.getpid(), flush=True)
+            _shorten_timeout()
+            print(f"training in {os.getpid()}\n", end="", flush=True)
 
 
 if __name__ == "__main__":
@@ -445,7 +454,7 @@ if __name__ == "__main__":
     ):  # NCCL gives one GPU to two ranks only if they seem to be on two hosts.
         os.environ["NCCL_HOSTID"] = f"host{RANK}"
     backend = os.environ.get("BACKEND", "nccl") or None
-    timeout = datetime.timedelta(seconds=int(os.environ.get("TIMEOUT", 300)))
+    timeout = datetime.timedelta(seconds=300)
     bound = None if os.environ.get("UNBOUND") else device
     dist.init_process_group(backend, os.environ.get("STORE"), timeout, 2, RANK, device_id=bound)
     for name in sys.argv[1:]:
