@@ -74,7 +74,8 @@ def test_a_translation_has_the_same_commands_and_figures(page):
 @each_of(PAGES)
 def test_make_has_each_target_that_a_page_names(page):
     targets = re.search(r"^\.PHONY:(.*)", read(ROOT / "Makefile"), re.MULTILINE)[1].split()
-    assert set(re.findall(r"(?:^|`)make ([\w-]+)", read(page), re.MULTILINE)) <= set(targets)
+    named = [*commands(page), *re.findall(r"`(.+?)`", prose(page))]
+    assert {each.split()[1] for each in named if each.startswith("make ")} <= set(targets)
 
 
 def test_the_source_has_each_message_that_troubleshooting_quotes():
