@@ -35,7 +35,8 @@ _MODES: dict[str, Mode] = {
     "-arch-ls --list-gpu-arch": "gpu-arch",
     "-code-ls --list-gpu-code": "gpu-code",
 }
-# nvcc splits every -D at commas, and mcc none. These can only be meant as several.
+# nvcc splits every -D at its commas, and mcc never does. A value that matches this can only be meant as
+# several definitions.
 _DEFINITIONS = re.compile(r"\w+(?:,.+|=[^,()<>{}]*(?:,[A-Za-z_]\w*=[^,]*)+)")
 _DEFINE = re.compile(r"#define (\w+(?:\(.*?\))?) (.*)")
 # Options of g++ whose value is the next word.
@@ -177,7 +178,7 @@ class _Reader:
             "-optf --options-file": self._options_file,
             "-rdc --relocatable-device-code": self._setter("is_relocatable", lambda value: value == "true"),
             "--optimize": lambda level: self.command.flags.append(f"-O{level}"),
-            # torch passes CC here, which could not link C++.
+            # Ignored. torch passes CC here, and a C compiler could not link C++.
             "-ccbin --compiler-bindir": lambda _: None,
         }
 
@@ -241,7 +242,8 @@ class _Reader:
             return
         name, equals, value = definition.replace("\\,", ",").partition("=")
         ported = port_source(os.fsencode(value), f"-D{name}")
-        # Python looks the module up by its own name, even if the toolkit has that name too.
+        # The module's name is not ported, even if it is a toolkit name, because Python looks the module up by
+        # it.
         if name != "TORCH_EXTENSION_NAME":
             value = (
                 self._without_preamble(os.fsdecode(ported.data))

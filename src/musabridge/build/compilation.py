@@ -37,7 +37,10 @@ def run(words: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
 
 
 def _uses_torch(command: Command, toolchain: Toolchain) -> bool:
-    """A build tool may have found a torch of its own, whose code would not fit the one that loads it."""
+    """Whether the command uses torch's headers. Those of another torch are an error.
+
+    A build tool may have found its own torch, and the result would not fit the torch that loads it.
+    """
     installed = {real(f"{each}/c10") for each in (*toolchain.torch_includes, *toolchain.provider_includes)}
     named = [folder for _, folder in command.search if holds_torch(folder)]
     if named and real(named[0] / "c10") not in installed:
@@ -113,7 +116,7 @@ class Compilation:
                 break
             for path in missed:
                 self._shadow.add(path)
-            # Or ccache would answer as before: it does not notice a header that has come in front.
+            # A new flag defeats ccache, which does not notice that a header now hides the one that it saw.
             retries.append(f"-DMUSABRIDGE_RETRY_{len(retries)}")
         self.prerequisites = [Path(os.path.normpath(real(path.parent) / path.name)) for path in read]
         self.prerequisites = list(map(self._shadow.original, self.prerequisites))
@@ -128,7 +131,7 @@ class Compilation:
         return done.returncode
 
     def _refuse_stable_abi(self, evidence: Sequence[str]) -> None:
-        """Only once the compiler has failed on it: a project may leave it out for an older torch."""
+        """Called only once the compiler has failed, since a project may skip such code on an older torch."""
         for folder in _STABLE_HEADERS:
             if self._shadow.includes_from(folder) and any(folder in text for text in evidence):
                 raise MusabridgeError(
@@ -147,7 +150,8 @@ class Compilation:
             return [*command.host_compiler, *words]
         words = [word for word in words if not flags.HOST_ONLY.fullmatch(word)]
         if self.source.suffix in _NATIVE_SUFFIXES:
-            # torch's builder switches half's operators off; torch_musa's, which this file expects, does not.
+            # torch's builder switches half's operators off. A .mu file expects torch_musa's builder, which
+            # leaves them on.
             words = [word for word in words if not word.startswith("-D__MUSA_NO_")]
         else:
             words += ["-include", "musabridge_prelude.h"]
@@ -195,7 +199,7 @@ class Compilation:
             yield from (option, str(each))
 
     def _is_unported(self, path: Path) -> bool:
-        # What a macro names may lie anywhere.
+        # An include that a macro names may lie in any folder.
         folders = ("/",) if self._shadow.opaque_folders else tuple(f"{folder}/" for _, folder in self._search)
         text = str(path)
         return (

@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def adapted(data: bytes, path: Path, options: Options) -> Ported | None:
-    """None if the header serves as it is. One that knows of MUSA does."""
+    """None if the header can be used as it is. That includes any header that knows about MUSA."""
     if (
         b"__MUSA" in data
         or not _MAY_DIFFER.search(data)
@@ -34,7 +34,7 @@ def adapted(data: bytes, path: Path, options: Options) -> Ported | None:
 
 
 def default_folders() -> Iterator[tuple[str, Path]]:
-    """Where compilers look for headers without being told, and the option that comes just before each."""
+    """The compiler's default include folders, each with the option whose folders are searched just before."""
     for option, variable in (("-I", "CPATH"), ("-isystem", "CPLUS_INCLUDE_PATH")):
         yield from ((option, real(each)) for each in os.environ.get(variable, "").split(os.pathsep) if each)
     yield from (("-isystem", real(each)) for each in ("/usr/local/include", "/usr/include"))

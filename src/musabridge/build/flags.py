@@ -3,8 +3,9 @@
 import re
 
 _FLUSH = "-fmusa-flush-denormals-to-zero"
-# nvcc's fast maths touches only floats in device code, while each part of -ffast-math reaches doubles and the
-# host. The macro is all that Clang's option for approximate functions does, and no fork can refuse it.
+# -ffast-math is avoided. Each of its parts affects doubles and host code, while nvcc's fast maths touches
+# only floats in device code. Clang's option for approximate functions only defines this macro, so we define
+# it directly. No fork of Clang can refuse that.
 _FAST_MATH = f"{_FLUSH} -D__CLANG_CUDA_APPROX_TRANSCENDENTALS__"
 
 # In front of every device compilation's flags, so that mcc takes code as nvcc does.
@@ -77,7 +78,8 @@ REFUSED = (
     "--ptx -ptx --cubin -cubin --fatbin -fatbin --optix-ir -optix-ir --ltoir -ltoir --cuda -cuda "
     "--dryrun -dryrun --run -run --output-directory -odir"
 )
-# nvcc hands these to g++ alone. mcc would fail on the first kind, and apply the second to kernels too.
+# nvcc gives these flags only to g++. mcc would fail on g++'s own flags, and would apply the fast-maths flags
+# to kernels too.
 HOST_ONLY = re.compile(
     r"-f(?:no-gnu-unique|concepts\S*|abi-version=\d+|no-var-tracking\S*|coroutines)|-Werror|-v"
     r"|-Ofast|-f(?:(?:fast|associative|reciprocal)-math|unsafe-math-optimizations|finite-math-only"

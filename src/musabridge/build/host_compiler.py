@@ -14,9 +14,9 @@ from musabridge.core.programs import unwrapped
 
 # As Makefiles spell it out, for a toolkit that this machine does not have.
 _USUAL_TOOLKIT = re.compile(r".*/cuda[-\d.]*/(?:targets/[^/]+/)?include")
-# These come before the compiler.
+# These launchers stand in front of the compiler in a command.
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
-# These make nothing that runs.
+# With these options, the compiler makes no code that could run.
 _ONLY_LOOKS = {"-S", "-fsyntax-only", "-###"}
 
 

@@ -85,7 +85,7 @@ class _Invocation:
         ):
             command.device_flags += relocatable.compile_flags(names)
         if command.mode == "device-link":
-            # The last link does that.
+            # mcc links device code in the final link, so this step only makes an empty object.
             self._tool([*command.host_compiler, "-fPIC", "-c", "-x", "c++", os.devnull, "-o"], "a_dlink.o")
         elif command.mode in ("link", "archive"):
             self._link()

@@ -30,7 +30,7 @@ def holds_torch(folder: Path) -> bool:
 
 
 def holds_nvidia_toolkit(folder: Path) -> bool:
-    """Its cub, thrust and driver_types.h would hide the SDK's."""
+    """Whether the folder has NVIDIA's headers. Their cub, thrust and driver_types.h would hide the SDK's."""
     marks = ("crt/host_defines.h", "cub/cub.cuh") if folder.name == "cccl" else ("crt/host_defines.h",)
     return any((folder / mark).is_file() for mark in marks) and not (folder / "stdio.h").is_file()
 

@@ -44,7 +44,7 @@ class Shadow:
             review=True,
             replacements=replacements,
         )
-        # The host compiler takes the same side of a dependency's guards as it does with CUDA.
+        # In host code a dependency's guards stay unported, so that they give the same answers as with CUDA.
         guards = self._options.guards if is_device else {}
         self._dependency_options = replace(
             self._options, review=False, keeps_toolkit_names=True, guards=guards, replacements={}

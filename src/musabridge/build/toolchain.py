@@ -129,7 +129,7 @@ class Toolchain:
         return [*(f"-L{folder}" for folder in (*self.library_dirs, *further)), *result, *run_paths]
 
     def _locate(self, library: str) -> list[str]:
-        """The folder of one that does not lie with the SDK's others, if mcc knows it."""
+        """Asks mcc for the folder of a library that does not lie with the SDK's other libraries."""
         filename = f"lib{library}.so"
         if any(Path(folder, filename).is_file() for folder in self.library_dirs):
             return []
@@ -142,7 +142,7 @@ class Toolchain:
 
 
 def library_name(word: str, home: Path) -> str | None:
-    """For `-lname`. CMake gives whole paths instead, of which those to CUDA's libraries count."""
+    """The name in `-lname`, or in a whole path to one of CUDA's libraries, as CMake gives them."""
     if word.startswith("-l"):
         return word[2:]
     name = Path(word).stem.removeprefix("lib")
@@ -179,7 +179,7 @@ def level_key() -> str:
 
 
 def build_key() -> str:
-    """Changes with whatever decides an object and is on no command line."""
+    """Changes with each setting that affects an object but appears on no command line."""
     return keys.digest(level_key(), exclusions(), os.environ.get(settings.MCC))
 
 

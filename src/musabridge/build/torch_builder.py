@@ -173,7 +173,7 @@ def _asks(sources: Iterable[str], flags: Sequence[str]) -> bool:
 
 
 def _asks_for_gpu(device_type: str = "cpu", *args: Any, **kwargs: Any) -> bool:
-    """`device.type` may be either word."""
+    """Callers pass `device.type`, which is `cuda` or `musa` depending on their view."""
     return device_type in ("cuda", "musa")
 
 

@@ -33,12 +33,14 @@ def write(folder: Path, torch_include: Path, supplied: Path) -> None:
         is_shared = source == torch_include / name
         if is_shared and name != _STABLE_CHECKS and not _ASKS_FOR_NVCC.search(data):
             continue
-        # torch asks this to work around nvcc's host pass, at the cost of type indices. Clang's needs no help.
+        # torch tests this macro to work around nvcc's host pass, and then loses its type indices. Clang needs
+        # no such workaround.
         data = data.replace(b"defined(__CUDA_ARCH_LIST__)", b"0")
         ported = port_source(data, source, Options()).data  # No #line, which would name torch's place.
         if source.name == "Macros.h":  # Every file includes it, and only its code for ROCm calls a helper.
             ported = _HELPER.sub(b"", ported)
-        # One that tells devices apart must go on agreeing with torch's libraries.
+        # A shared header that tells devices apart is not copied, because it must agree with torch's
+        # libraries.
         if not is_shared or len(_DEVICE_KEY.findall(ported)) == len(_DEVICE_KEY.findall(data)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(ported)

@@ -66,7 +66,7 @@ def _add_torch_musa(toolchain: Toolchain) -> None:
         builder = importlib.import_module(vendor_builder.MODULE)
     except MusabridgeError:
         raise
-    except Exception as error:  # Without a driver, its libraries raise all kinds.
+    except Exception as error:  # Without a driver, torch_musa's libraries raise many kinds of error.
         raise VendorMissingError(
             f"torch_musa's extension builder does not load: {type(error).__name__}: {error}",
             "Install the torch_musa that matches this torch, and its driver.",
@@ -75,7 +75,8 @@ def _add_torch_musa(toolchain: Toolchain) -> None:
     macros = [f"-D{name}" if value is None else f"-D{name}={value}" for name, value in model.define_macros]
     macros += [flag for flags in model.extra_compile_args.values() for flag in flags if flag.startswith("-D")]
     toolchain.provider_defines += dict.fromkeys(macros)
-    # It names the SDK in its standard place first, even where MUSA_HOME names another.
+    # Leaves out the SDK's folders. torch_musa names the standard place first, even if MUSA_HOME names
+    # another.
     folders = (path for path in map(Path, model.include_dirs) if not (path / "musa_runtime_api.h").is_file())
     toolchain.provider_includes = [path for path in map(str, folders) if path not in toolchain.torch_includes]
     toolchain.provider_library_dirs = [str(path) for path in model.library_dirs if Path(path).is_dir()]

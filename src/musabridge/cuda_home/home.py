@@ -24,7 +24,7 @@ LAUNCHER = f"{COMPILER_WRAPPERS}/launch"
 RUNTIME = "runtime"
 _KIND = "cuda-home"
 PACKAGE = Path(__file__).parents[1]
-# What the folder is made from, in each place. Every one of our own must exist.
+# The files that decide the folder's contents. Each of musabridge's own must exist.
 _OWN_SOURCES = ("build", "cuda_home", "emulator", "port", "backend/include", "core/architectures.py")
 _VERSION_FILES = {
     "torch": ("version.py",),
@@ -117,7 +117,8 @@ def ensure_home(installation: Installation) -> Home:
     if home.is_usable():
         return home
     if cache.is_read_only():
-        # The SDK has moved. The stand-in needs no links, and these cannot lead into another SDK.
+        # The SDK has moved, and the cache cannot be updated. An older home serves if its links cannot lead
+        # into another SDK, because the nvcc stand-in does not need them.
         for other in (Home(entry, installation) for entry in Entry.variants(_KIND, key)):
             gone = set(read_origin(other.path)["linked"]) - set(linked)
             if not any(map(os.path.exists, gone)) and other.is_usable():
@@ -152,5 +153,5 @@ def _source(provider: Provider) -> Path | None:
     try:
         sdk = find_sdk()
     except MusabridgeError:
-        return None  # torch_musa runs on an SDK without headers. The stand-in asks again, and refuses.
+        return None  # torch_musa runs on an SDK without headers. A build asks again, and gets the error.
     return sdk.root if sdk else None

@@ -26,9 +26,10 @@ _IMPORT_PATH = (
     f'sys.path.insert(0, os.path.dirname(json.loads(os.environ["{INSTALLATION}"])["places"]["musabridge"])); '
 )
 _CODE = f"{_IMPORT_PATH}from {__name__} import main; sys.exit(main(*sys.argv[1:]))"
-# It needs nothing of the home.
+# nvidia-smi does not need the home.
 _SMI_CODE = f"{_IMPORT_PATH}from musabridge.stand_ins.nvml.smi import main; sys.exit(main(*sys.argv[3:]))"
-# What we start must reach the compilers themselves, though CMake puts the one that it found in CXX.
+# The script takes our wrappers off PATH and out of CXX, so that the programs it starts reach the real
+# compilers. CMake puts the wrapper that it found in CXX.
 _START = f"""#!/bin/sh
 set -f; IFS=:; kept=
 for folder in $PATH; do case $folder in */{COMPILER_WRAPPERS}) ;; *) kept=$kept:$folder ;; esac; done

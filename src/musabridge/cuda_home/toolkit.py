@@ -95,7 +95,7 @@ class Toolkit:
         parts += [backend.part(runtime)] if self._installation.is_ours else []
         compile_cache.ensure_built(*parts)
         with self._building():
-            # None leads to our backend. The loader must find the one that is active, or fail.
+            # No run path leads to our backend. The loader must use the copy that is active, or fail.
             run_paths = [runtime.lib, *map(Path, toolchain.provider_library_dirs)]
             if platform:
                 run_paths += layout.write_libraries(sdk.root, self._installation.source)

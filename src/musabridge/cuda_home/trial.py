@@ -20,7 +20,8 @@ from musabridge.cuda_home.home import NVCC
 from musabridge.emulator.mcc import on_clang
 from musabridge.port import Finding
 
-# With a column, which the porter's own findings lack. What follows an error holds its remedy.
+# Matches the compiler's errors. They have a column, and the porter's findings do not. The text after an error
+# holds its remedy.
 _LOCATED = re.compile(r"^(\S.*?):(\d+):\d+: (?:fatal )?error: (.*)", re.MULTILINE)
 _ANY_ERROR = re.compile(r"\b(?:error|LLVM ERROR): (.*)")
 _ADVICE = re.compile(r"^  Remedy: (.*)", re.MULTILINE)
@@ -71,7 +72,7 @@ def _errors(source: Path, output: str) -> Iterator[Finding]:
 def _torchs_flags() -> list[str]:
     from torch.utils import cpp_extension
 
-    # It has no name for the standard that it asks for.
+    # torch has no constant for the C++ standard that it asks for, so we read it from the source.
     standard = max(re.findall(r"-std=c\+\+\d\d", Path(cpp_extension.__file__).read_text(encoding="utf-8")))
     return [*cpp_extension.COMMON_NVCC_FLAGS, standard, "-DTORCH_EXTENSION_NAME=checked"]
 

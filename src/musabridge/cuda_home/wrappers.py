@@ -15,7 +15,7 @@ _COMPILER = re.compile(r"(?:\w+(?:-\w+){1,3}-)?(?:c|g|clang)\+\+(?:-[\d.]+)?")
 
 
 def add(home: Path) -> None:
-    """Only for those that exist: tools choose a compiler by whether they find it."""
+    """Wraps only the installed compilers, because tools choose a compiler by whether they find it."""
     launcher = home / LAUNCHER
     if not os.access(launcher.parent, os.W_OK):
         return

@@ -38,14 +38,17 @@ def port_pasted_constants(source: Source) -> None:
 
 
 def port_dlpack_type(source: Source, start: int, end: int) -> None:
-    """torch exchanges MUSA tensors as kDLExtDev. DLPack's own enum stays, and so does a case beside that."""
+    """kDLCUDA becomes kDLExtDev, the type that torch gives MUSA tensors.
+
+    It stays in DLPack's own enum, and in a `case` of a file that already handles kDLExtDev.
+    """
     is_label = source.before(qualified_start(source, start))[1] == "case"
     if not (source.is_assigned(end) or (is_label and _DLPACK_HANDLES_OURS.search(source.code))):
         source.replace(start, end, "kDLExtDev")
 
 
 class DeviceNames:
-    """One file's view of them: it may have enums and macros of its own."""
+    """Ports the device names of one file, which may have enums and macros of its own."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -68,7 +71,10 @@ class DeviceNames:
             self.source.replace(start, end, KEYS[name])
 
     def port_hidden_keys(self) -> None:
-        """A macro, or a macro's parameter, may stand for a key. Another file or a flag may say for which."""
+        """Wraps a macro or a macro's parameter that stands where a dispatch key belongs.
+
+        Another file or a flag may define it, so only the compiler knows which key it is.
+        """
         source = self.source
         words = source.words_containing((_REGISTRATION, *_ENUMS, "Backend"))
         for match in filter(None, (_KEY_PLACE.match(source.code, start) for start, _ in words)):

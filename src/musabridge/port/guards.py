@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from musabridge.core.architectures import ARCHITECTURES, cuda_capability, cuda_version
 from musabridge.port.lexer import Source
 
-# mcc is Clang, which always has the two features.
+# mcc is Clang, so it always has relaxed constexpr and extended lambdas.
 OF_ANY_DEVICE_COMPILER = (
     "__CUDACC__",
     "__NVCC__",
@@ -111,7 +111,10 @@ def port_guard(source: Source, start: int, end: int, guard: Guard) -> None:
 
 
 def _port_definition(source: Source, directive: int, start: int, end: int, guard: Guard) -> None:
-    """The macro's uses no longer name it, in any file, so they would miss the project's value."""
+    """Refuses a project's own value for a guard's macro.
+
+    Ported code no longer names the macro, and would miss it.
+    """
     name, value = source.code[start:end], source.rest_of_line(end).strip(" \t()")
     if str(declared_versions().get(value, value)) == guard.in_code:
         return

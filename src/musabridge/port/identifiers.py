@@ -143,7 +143,7 @@ class Identifiers:
             )
 
     def _is_kept(self, found: Translation) -> bool:
-        """The compiler's macros go with the guards."""
+        """Whether a dependency keeps this name. The compiler's macros are ported only if the guards are."""
         is_changed = found.origin == TORCH or (found.origin == COMPILER and bool(self.options.guards))
         return self.options.keeps_toolkit_names and not is_changed
 

@@ -14,7 +14,7 @@ TOOLKIT, COMPILER, TORCH, CUTLASS = "toolkit", "compiler", "torch", "CUTLASS"
 _PREFIXES = {old: new for library in rules.LIBRARIES for old, new in library.prefixes.items()}
 _WORD = re.compile(r"_?[A-Z]+(?![a-z])|_?[A-Z]?[a-z]+")
 _BY_PREFIX = Row("")
-# Projects start many names of their own like this, so the head that must be known is two words long.
+# Many of a project's own names have these prefixes, so the first two words after one must be the toolkit's.
 _SHARED_WITH_PROJECTS = ("cuda", "cu", "CUDA_", "nccl")
 
 

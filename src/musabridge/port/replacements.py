@@ -37,7 +37,10 @@ def replaced(data: bytes, options: Options) -> bytes:
 
 
 def _is_in_longer_name(match: re.Match[bytes], options: Options) -> bool:
-    """Of those that the porter knows. Its rule is then the longer one, so `CUDA` leaves `kCUDA` to it."""
+    """Whether the match is part of a longer name that the porter knows.
+
+    The porter's rule then wins, so a project's rule for `CUDA` does not touch `kCUDA`.
+    """
     before = _WORD_START.search(match.string, max(0, match.start() - _LONGEST_NAME), match.start())
     after = _WORD_END.match(match.string, match.end())
     assert before and after

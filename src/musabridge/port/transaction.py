@@ -9,7 +9,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Transaction:
-    """A signal waits for an `interruptible` step, so none can come between a change and its undo's entry."""
+    """Holds signals until an `interruptible` step, so none falls between a change and recording its undo."""
 
     def __init__(self) -> None:
         # Run after a failure.

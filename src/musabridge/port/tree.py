@@ -81,7 +81,10 @@ class Tree:
                     folders.append(entry)
 
     def _is_project_header(self, including: str, include: Include) -> bool:
-        """The include path is unknown, so any folder may be on it; for `<name>`, the root or an `include`."""
+        """The include path is unknown, so any folder of the tree may be on it.
+
+        For an include in angle brackets, only the root and folders called `include` count.
+        """
         # Unlike Path's, this test takes a name that is too long, or behind a closed folder, as absent.
         if include.quoted and os.path.isfile(Path(including).parent / include.name):  # noqa: PTH113
             return True

@@ -76,7 +76,7 @@ def _line_before(source: Source, offset: int) -> str:
 
 
 def _call_end(source: Source, end: int) -> int | None:
-    """Of the arguments or parameters that follow the name."""
+    """Where the parenthesised list that follows the name ends."""
     opened, following = source.after(end)
     closing = source.closing(opened - 1) if following == "(" else None
     return closing and closing + 1
@@ -114,7 +114,10 @@ def _port_size(source: Source, start: int, end: int) -> None:
 
 
 def _give_cub_width(source: Source, start: int, end: int) -> bool:
-    """False if cub's own default may hold. A project's class of the same name is left alone."""
+    """Adds a width of 32 to one of cub's Warp classes. False if cub's default width may still apply.
+
+    A project's own class of the same name is left alone.
+    """
     scopes = source.qualifiers(start)
     is_cubs = scopes[-1:] == ["cub"] or (
         not scopes and re.search(r"\busing\s+namespace\s+cub\b", source.code)

@@ -7,7 +7,7 @@
 #include "runtime/allocator.h"
 
 namespace torch {
-// Its own header includes one that torch does not ship.
+// Declared here, because its header includes another that torch does not ship.
 void freeDeadCapturedTracebackFrames();
 }  // namespace torch
 

@@ -13,7 +13,7 @@ _FILES = {"cpu": ("sockets", "reductions", "over_sockets"), "nvidia": ("over_ncc
 
 
 def _nccl_run_paths() -> Flags:
-    """For a program that has not loaded torch, and so NCCL."""
+    """Lets a program find NCCL even if it has not loaded torch, which would have loaded NCCL."""
     folders = {wheel.with_name("nccl") / "lib" for wheel in cuda_toolkit.wheels()}
     return [word for folder in sorted(folders) for word in ("-Xlinker", "-rpath", "-Xlinker", folder)]
 

@@ -1,4 +1,4 @@
-"""The management library. It needs neither torch nor the runtime, as the vendor's does not."""
+"""MTML, the management library. Like the vendor's, it needs neither torch nor the runtime."""
 
 import functools
 from pathlib import Path

@@ -42,7 +42,7 @@ class Compiler:
         )
 
     def is_library(self, path: str) -> bool:
-        """torch is one: it mentions CUDA in code that it never compiles for MUSA."""
+        """torch counts as a library, because it mentions CUDA in code that it never compiles for MUSA."""
         return path.startswith((f"{self.root}/", "/usr/include/", "/usr/lib/", *self.torch_folders))
 
     def search(self) -> list[tuple[str, str]]:

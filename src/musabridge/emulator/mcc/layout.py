@@ -184,7 +184,8 @@ def _write_family(root: Path, title: str, family: Family) -> set[str]:
     text = _COMMENT.sub(" ", "".join(path.read_text("latin-1") for path in sorted(files)))
     words = set(re.findall(rf"\b(?:{'|'.join(family.prefixes.split())})\w*", text))
     words -= {*family.prefixes.split(), *filter(_ORDINARY.fullmatch, words)} - _WHOLE_NAMES
-    # By value where there is one, which a project's own `#define cudaX musaX` cannot undo.
+    # A name is defined as its number where it has one. A project's own `#define cudaX musaX` then makes no
+    # cycle.
     values = dict(re.findall(r"#define\s+(cuda\w+)[ \t]+(0x\w+|\d+)\s*\n", text))
     aliases = {_musa(word): values.get(word, word) for word in words if not _EMULATED.fullmatch(word)}
     lines = (f"#undef {new}\n#define {new} {old}\n" for new, old in sorted(aliases.items()))

@@ -10,7 +10,8 @@ from musabridge.emulator.mcc.options import RELOCATABLE
 from musabridge.emulator.mcc.passes import Passes
 from musabridge.emulator.mcc.rewriting import rewrite
 
-# Kernels read memory as any type and let integers wrap. Warnings would be another compiler's than mcc's.
+# Kernels read memory as any type, and let integers wrap. Warnings are off, because they would be g++'s and
+# not mcc's.
 _AS_DEVICE_CODE = ("-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-fno-plt", "-w")
 # -O3 costs build time and gains nothing on code that is written for one thread at a time.
 _INSTEAD = {"-O3": "-O2"}
@@ -29,7 +30,7 @@ class CpuCompiler(Compiler):
         rewritten.write_bytes(os.fsencode(text + (linking.NEEDS_LINK if is_relocatable else "")))
         flags = [_INSTEAD.get(flag, flag) for flag in self.options.for_host]
         if "clang" not in self.call([*self.host_compiler, "--version"]):
-            # Or two extensions would share the `__shared__` variables of functions with the same name.
+            # Otherwise two extensions would share the `__shared__` variables of functions with the same name.
             flags.append("-fno-gnu-unique")
         self.call([*self.host_compiler, *flags, *_AS_DEVICE_CODE, "-c", str(rewritten), "-o", self.output])
         symbols = self.call(["readelf", "-sWC", self.output]) if Path(self.output).is_file() else ""

@@ -27,7 +27,8 @@ _IGNORED_PAIRS = ("-mllvm", "-Xclang")
 _SEARCH = ("-I", "-isystem", "-iquote", "-idirafter")
 # Clang's options, and nvcc's words for each. Tried in order.
 _OPTIONS = (
-    # Clang's reaches host code too. The whole of it would break the emulator's own maths.
+    # Clang's -ffast-math affects host code too. We imitate only a part, because all of it would break the
+    # emulator's own maths.
     (r"-ffast-math", "--use_fast_math -Xcompiler=-freciprocal-math"),
     (r"-fmusa-flush-denormals-to-zero", "--ftz=true"),
     (r"-ffp-contract=off", "--fmad=false"),
@@ -119,7 +120,8 @@ def _set(options: Options, name: str, value: str) -> None:
     elif name in ("-D", "-U"):
         options.macros.append(name + value)
         if name + value == "-D__CLANG_CUDA_APPROX_TRANSCENDENTALS__":
-            # nvcc's only way to them. It also divides approximately, which mcc would not.
+            # This is nvcc's only way to get approximate functions. It also divides approximately, which mcc
+            # would not.
             options.for_nvcc.append("--use_fast_math")
     elif name == "-include":
         options.forced_includes.append(value)

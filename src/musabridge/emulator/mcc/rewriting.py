@@ -102,7 +102,10 @@ def _kernel(source: Text, word: re.Match[str]) -> Iterator[Edit]:
 
 
 def _variable(source: Text, word: re.Match[str]) -> Iterator[Edit]:
-    """Each file has its own `__device__` and `__constant__` variables. A function only loses the word."""
+    """Makes a `__device__` or `__constant__` variable local to its file.
+
+    From a function, it drops the word.
+    """
     code, start = source.code, source.statement_start(word.start())
     head = _ATTRIBUTE.sub(" ", code[start : source.head_end(word.end()) + 1])
     found = _VARIABLE.match(head)

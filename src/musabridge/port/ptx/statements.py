@@ -207,7 +207,7 @@ def _refuse(source: Source, start: int, end: int, instruction: str) -> None:
 
 
 def _refuse_in_kernels(source: Source, start: int, keyword: re.Match[str], has_operands: bool) -> None:
-    """A macro hides the text. In device code it can only be PTX, and in host code it is none."""
+    """For an `asm` whose text a macro hides. In device code it must be PTX, and in host code it cannot be."""
     has_kernels = source.path.endswith((".cu", ".cuh")) or re.search("(?i)device|__global__", source.code)
     is_label = not (has_operands or keyword[1]) and source.before(start)[1] not in (";", "{", "}")
     if is_label or not has_kernels or source.path.endswith(".c"):

@@ -4,7 +4,7 @@
 namespace musabridge::redirect {
 namespace {
 
-// From a module's name to its answer. It fills itself through `__missing__`.
+// Maps a module's name to whether it sees CUDA. The dictionary fills itself through `__missing__`.
 PyObject* answers = nullptr;
 
 // A module that is run with -m, or run again by multiprocessing, has its own name only in its spec.

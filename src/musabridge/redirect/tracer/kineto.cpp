@@ -16,7 +16,7 @@ using namespace libkineto;
 constexpr ActivityType kTypes[] = {ActivityType::CONCURRENT_KERNEL, ActivityType::GPU_MEMCPY,
                                    ActivityType::GPU_MEMSET};
 
-// Of the calls that queue nothing, those that explain a gap in the host's lane.
+// Whether a call that queues nothing may block. Such a call explains a gap in the host's lane.
 bool may_block(const Call& call) {
   for (const char* word : {"Synchronize", "Malloc", "Free", "HostAlloc"}) {
     if (call.name.find(word) != std::string::npos) return true;

@@ -38,10 +38,10 @@ class FailureCodes {
   std::unordered_map<std::string, int64_t> numbers_;
 };
 
-// For a program that is ending, and was never told.
+// Reports a failure at exit, if no wait has told the program of it.
 inline void fail_at_exit(const char* failure) {
   std::fprintf(stderr, "%s\n", failure);
-  // Not at once: Python has yet to close the program's files.
+  // The process must not end at once, because Python has yet to close the program's files.
   std::atexit([] {
     std::fflush(nullptr);
     std::_Exit(1);

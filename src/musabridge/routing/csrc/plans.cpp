@@ -19,7 +19,7 @@ struct Plan {
     c10::SmallVector<Address, 4> addresses;
     Step step;
   };
-  // It is held from its first action to its last, and until the end if it is a result's.
+  // Memory is held from the first action that uses it to the last. A result's memory is held to the end.
   struct Allocation {
     size_t bytes;
     size_t last_action = 0;
@@ -118,7 +118,7 @@ class Recording {
     });
   }
 
-  // Null if it is spoiled.
+  // Null if the recording is spoiled.
   std::shared_ptr<const Plan> finish(c10::ArrayRef<c10::IValue> results) {
     for (const c10::IValue& value : results) {
       if (value.isTensor() && value.toTensor().defined()) {
@@ -140,7 +140,7 @@ class Recording {
   };
 
   Plan::Address locate(const at::Tensor& x, const void* address) {
-    // From the last, since an empty storage is entered again when it grows.
+    // Searches backwards, because an empty storage is entered again when it grows.
     for (int block = std::ssize(blocks_) - 1; block >= 0; --block) {
       const auto& [storage, start, bytes] = blocks_[block];
       if (start && storage._unsafe_get_target() == x.storage().unsafeGetStorageImpl())
@@ -258,7 +258,7 @@ void run_planned(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::S
 bool is_recording() { return recording; }
 
 void record_step(c10::ArrayRef<Place> places, Step step) {
-  // What the step does inside is part of it.
+  // Recording pauses, because whatever the step calls is part of the step.
   Recording* own = std::exchange(recording, nullptr);
   bool is_taken = false;
   const auto resume = c10::make_scope_exit([&] {

@@ -21,7 +21,7 @@ struct Place {
   }
 };
 
-// It owns all that it needs but the addresses, and may be taken by several threads at once.
+// A step owns all that it needs except the addresses. Several threads may take it at once.
 using Step = std::function<void(void* const* addresses)>;
 
 // `run` computes the call the long way. It is asked unless the call has a plan, which is made at the second

@@ -88,7 +88,7 @@ const Route& kernel_route();
 // autocast.cpp
 
 void register_autocast(torch::Library& aten);
-// For the stand-in for torch_musa, which has that habit.
+// For the stand-in for torch_musa, because the real one's autocast casts float64.
 void let_autocast_narrow_float64();
 
 // host.cpp
@@ -104,7 +104,7 @@ void forbid_fallbacks(bool forbidden);
 std::map<std::string, int64_t> fallback_counts();
 // The 16-bit type of all floating operands, if they share one.
 std::optional<at::ScalarType> narrow_type(c10::ArrayRef<c10::IValue> arguments);
-// In float32. The stack holds this call alone.
+// Computes the call in float32. The stack must hold only this call.
 void call_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack, at::ScalarType narrow);
 
 // arguments.cpp

@@ -22,7 +22,7 @@ class Signature {
   bool is_complete() const { return is_complete_; }
   uint64_t hash() const { return hash_; }
   c10::ArrayRef<int64_t> words() const { return words_; }
-  // Those on the device, in the order of the arguments.
+  // The tensors on the device, in the order of the arguments.
   c10::ArrayRef<const at::Tensor*> tensors() const { return tensors_; }
 
  private:

@@ -30,7 +30,7 @@ struct Flags {
     return places.try_emplace(stream.id(), std::ssize(places) % kFlagsPerDevice).first->second;
   }
 
-  // One that is set, or 0.
+  // Returns a flag that is set, or 0.
   int64_t read() const {
     const volatile int64_t* flags = on_host.const_data_ptr<int64_t>();
     for (int64_t place = 0; place < std::min(std::ssize(places), kFlagsPerDevice); ++place) {
@@ -44,7 +44,8 @@ struct Flags {
 };
 
 struct Checks {
-  // Not made under the lock: its copy looks for failures, and a dispatch mode would want the GIL.
+  // The flags are made outside the lock. Their copy looks for failures, and a dispatch mode would want the
+  // GIL.
   Flags& of(c10::Device device) {
     std::unique_lock lock(mutex);
     if (const auto found = devices.find(device.index()); found != devices.end()) return found->second;

@@ -46,7 +46,7 @@ std::vector<std::string> route_other_types(Kernels& kernels, std::string_view na
 void raise_failed_checks();
 // Allocates what the current device's checks need, which cannot be done while a graph is being captured.
 void prepare_checks();
-// Those on which a check may fail without the program having been told.
+// The devices on which a check may have failed without the program being told.
 std::vector<int> devices_in_doubt();
 // Prints such a failure, and makes the exit status 1.
 void settle_checks_at_exit();

@@ -38,7 +38,7 @@ class Call {
   void adopt(const at::Tensor& result) { slots_[0].result = result; }
   // Where to write a placed result: contiguous, and apart from the inputs, save `self` in place.
   const at::Tensor& dense_result(size_t index = 0, at::MemoryFormat format = at::MemoryFormat::Contiguous);
-  // The same, but channels-last if the first result is.
+  // Like `dense_result`, but channels-last if the first result is.
   const at::Tensor& image_result(size_t index = 0) {
     return dense_result(index, result().suggest_memory_format());
   }

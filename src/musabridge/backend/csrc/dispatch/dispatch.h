@@ -57,7 +57,7 @@ void register_planned_composites();
 void register_autograd_fallback();
 void register_attention();
 
-// One of these two follows. After the second, any other operator that needs a route raises torch's error.
+// Call one of these two next. After the second, any other operator that needs a route raises torch's error.
 void route_everything();
 void route_only(const std::string& key, const std::vector<std::string>& overloads);
 

@@ -148,7 +148,7 @@ void register_memory_operators() {
   register_boxed<item>(dense, {"_local_scalar_dense"});
   register_boxed<zeros>(dense, {"_efficientzerotensor"});
   register_boxed<run_cpu_kernel>(dense, kDenseViews);
-  // The same, for the three that are called so often that boxing would show.
+  // These three views are called so often that they are registered without boxing.
   dense.impl("as_strided", &at::native::as_strided_tensorimpl);
   dense.impl("view", &at::native::view);
   dense.impl("_reshape_alias", &at::native::_reshape_alias);

@@ -11,7 +11,7 @@ namespace {
 // Fewer take less time one by one than a call of Python does.
 constexpr size_t kFewestTensors = 8;
 
-// Each stands for all overloads and for the in-place form.
+// Each name stands for all overloads and for the in-place form.
 constexpr std::string_view kServed[] = {
     "abs",     "add", "addcdiv", "addcmul", "clamp_max",  "clamp_min", "copy", "div", "lerp", "maximum",
     "minimum", "mul", "neg",     "norm",    "reciprocal", "sign",      "sqrt", "sub", "zero"};

@@ -44,7 +44,7 @@ struct Block {
   int pending_events = 0;
   // Zero unless other processes have been given the block.
   Ledger::Ticket ticket = 0;
-  // Of its allocation, if the history was being recorded.
+  // Where the block was allocated, if the history was being recorded.
   std::shared_ptr<const Cause> cause = nullptr;
 
   bool is_split() const { return previous || next; }
@@ -137,7 +137,7 @@ class Allocator final : public c10::DeviceAllocator {
   // Freed here, and still needed by other processes.
   std::vector<Block*> lent_;
   std::vector<OutOfMemoryObserver> observers_;
-  // Of the call that holds the lock.
+  // Where the call that holds the lock came from.
   std::shared_ptr<const Cause> cause_;
 };
 

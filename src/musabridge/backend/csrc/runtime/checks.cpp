@@ -28,7 +28,7 @@ struct Flags {
     MUSABRIDGE_CHECK(musaStreamSynchronize(stream));
   }
 
-  // One that is set, or 0. Read on a stream of their own, so that no other work is waited for.
+  // Returns a flag that is set, or 0. The flags are read on their own stream, so no other work is waited for.
   int64_t read() const {
     const OutsideCapture outside;
     MUSABRIDGE_CHECK(musaMemcpyAsync(on_host, on_device, kFlagBytes, musaMemcpyDeviceToHost, stream));
@@ -89,7 +89,7 @@ void wait_and_read(c10::Device device, Wait wait, Covers covers) {
   std::erase_if(checks.unread, [&](const auto& last) { return last.second <= queued && covers(last.first); });
 }
 
-// Those that have flags. Empty if nothing is left to learn from them.
+// The devices that have flags. Empty if nothing is left to learn from those flags.
 std::vector<c10::DeviceIndex> devices_in_doubt() {
   std::lock_guard lock(checks.mutex);
   std::vector<c10::DeviceIndex> devices;

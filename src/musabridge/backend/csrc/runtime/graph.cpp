@@ -21,7 +21,7 @@ constexpr size_t kMaxExecutables = 1900, kDroppedAtOnce = 64;
 struct Graphs {
   std::mutex mutex;
   std::map<unsigned long long, Graph*> by_capture;
-  // Those with an executable, the least recently replayed first.
+  // The graphs that have an executable, the least recently replayed first.
   std::list<Graph*> by_use;
 }& graphs = *new Graphs;
 
@@ -130,7 +130,7 @@ void Graph::make_executable() {
   if (executable_) return graphs.by_use.splice(graphs.by_use.end(), graphs.by_use, place_by_use_);
   const OutsideCapture outside;
   if (graphs.by_use.size() >= kMaxExecutables) {
-    // One that is still running would count against the limit.
+    // An executable that is still running would count against the driver's limit.
     std::set<c10::DeviceIndex> idle;
     for (size_t dropped = 0; dropped < kDroppedAtOnce; ++dropped) {
       Graph& oldest = *graphs.by_use.front();

@@ -40,7 +40,7 @@ struct Annotation {
 
 class History {
  public:
-  // Each has stacks for what the one before it has.
+  // Each level records all the stacks of the level before it, and more.
   enum Stacks { kNone, kLiveBlocks, kAllocations, kAll };
   struct Options {
     Stacks stacks = kNone;

@@ -32,7 +32,7 @@ class Ledger {
   // For the lender.
   Ticket open_entry();
   void count_sent(Ticket ticket);
-  // Only if nobody needs the block.
+  // Closes the entry only if no borrower needs the block.
   bool close_entry(Ticket ticket);
 
   // For a borrower. `hold` fails if the ticket has expired.

@@ -132,7 +132,7 @@ class Calls {
     return tensors;
   }
 
-  // Each rank's rows: so many, or with no counts equally many.
+  // Splits the rows among the ranks: by `counts`, or evenly if that is empty.
   Tensors rows(const Tensor& tensor, std::vector<int64_t> counts) const {
     TORCH_CHECK_VALUE(!counts.empty() || tensor.size(0) % size_ == 0, "The tensor's ", tensor.size(0),
                       " rows do not divide among ", size_, " ranks.");
@@ -190,7 +190,7 @@ Pending Group::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options
              [&](Work& work) { Calls(work, *this).all_reduce(tensors[0], options.reduceOp); });
 }
 
-// As a dense one. The host waits, to learn how many values there are.
+// Reduces the tensor as a dense one. The host waits, to learn how many values there are.
 Pending Group::allreduce_sparse_tensor(const Tensor& tensor, const c10d::AllreduceOptions& options) {
   const mcclRedOp_t op = Reduction(options.reduceOp, tensor.scalar_type()).op;
   TORCH_CHECK((op == mcclSum || op == mcclAvg) && !is_coalescing_,

@@ -49,7 +49,7 @@ bool poll_until(Clock::time_point deadline, Condition holds) {
   return true;
 }
 
-// Not one of the pool's, which the program may be given too: a wait for a peer would then hold up its work.
+// The program may share a stream from the pool, and a wait for a peer would then hold up the program's work.
 c10::Stream own_stream(c10::Device device, bool is_high_priority) {
   const c10::DeviceGuard guard(device);
   int least, greatest;

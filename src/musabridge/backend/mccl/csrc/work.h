@@ -10,7 +10,7 @@ namespace musabridge::mccl {
 using at::Tensor;
 using Call = std::function<mcclResult_t(mcclComm_t, musaStream_t)>;
 
-// It is filled, launched once, and then awaited.
+// A work is filled with calls, launched once, and then awaited.
 class Work final : public c10d::Work {
  public:
   Work(std::shared_ptr<Communicator> communicator, int rank, c10d::OpType type, const char* title)

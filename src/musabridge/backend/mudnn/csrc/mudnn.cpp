@@ -113,7 +113,7 @@ void Layout::describe(dnn::Tensor& descriptor, void* address) const {
   if (type == ScalarType::Undefined) return;
   MUDNN(descriptor.SetType(mudnn_type(type)));
   MUDNN(descriptor.SetAddr(address));
-  // It may read these arrays until the run ends.
+  // muDNN may read these arrays until the run ends.
   MUDNN(descriptor.SetNdInfo(static_cast<int>(sizes.size()), sizes.data(), strides.data()));
   if (format) MUDNN(descriptor.SetFormat(*format));
 }

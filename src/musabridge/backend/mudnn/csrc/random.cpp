@@ -107,7 +107,7 @@ void draw_uniform(const Tensor& out, double from, double to, const OptionalGener
   const Tensor u = shares_for(out, generator);
   if (from != 0 || to != 1) u.mul_(to - from).add_(from);
   copy_values(out, u, true);
-  // After the conversion, since rounding reaches the end too.
+  // This follows the conversion, because rounding can also produce the upper bound.
   if (guarded(Guard::uniform_excludes_end)) out.masked_fill_(out >= to, from);
 }
 
