@@ -36,7 +36,7 @@ ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 # pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
 COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 
-.PHONY: demo test quick native lint opinfo models manual trainers lengthy cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
+.PHONY: demo test quick native lint opinfo models manual trainers serving lengthy cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
 # Builds a project that is written only for CUDA, kernels included, and trains with it.
 demo: $(INSTALLED)
@@ -77,6 +77,11 @@ manual: $(READY)
 # where transformers would find them in the other tests.
 trainers: $(READY) build/trainers/.ready
 	PYTHONPATH=$(abspath build/trainers) $(PYTHON) -m pytest -m trainers tests/trainers
+
+# Installs vLLM with `musabridge install`, and serves tiny models on the CPU emulator. Its torch has a Triton.
+serving: build/vllm/.ready
+	build/vllm/bin/musabridge install --emulate cpu --work-dir build/vllm/work 'vllm==0.24.0'
+	PATH="$(abspath build/vllm/bin):$$PATH" build/vllm/bin/python -m pytest -m serving tests/serving
 
 # The slower tests of `musabridge install`, `--report`, flash_attn and `pytest --musa`.
 lengthy: $(READY)
@@ -185,4 +190,9 @@ build/torch-%/.ready: pyproject.toml
 $(PYPI_TORCH:%=build/torch-%/.ready): build/torch-%/.ready: pyproject.toml
 	python3 -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'torch==$*' torchvision --editable '.[dev]'
+	touch $@
+
+build/vllm/.ready: pyproject.toml
+	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'torch==2.11.0' --editable '.[dev]'
 	touch $@

@@ -20,6 +20,29 @@ with torch.cuda.stream(torch.cuda.Stream()):
 """
 
 
+AS_ON_A_GPU = """
+import torch, triton, triton.language as tl
+from triton.language.extra import libdevice
+
+@triton.jit
+def compute(table, out):
+    at = tl.arange(0, 16)
+    square = at[:, None] * 16 + at[None, :]
+    x = tl.load(tl.load(table).to(tl.pointer_type(tl.bfloat16)) + square)
+    tl.store(out + square, libdevice.tanh(tl.dot(x * x, x)).to(tl.bfloat16))
+
+x, out = torch.zeros(2, 16, 16, dtype=torch.bfloat16, device="cuda")
+table = torch.tensor([x.data_ptr()], device="cuda")
+compute[(1,)](table, out)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    compute[(1,)](table, out)
+x.copy_(torch.randn(16, 16) / 2)
+graph.replay()
+expected = ((x * x).cpu().float() @ x.cpu().float()).tanh().bfloat16()
+assert (out.cpu() != expected).sum() <= 2
+torch.testing.assert_close(out.cpu(), expected)
+"""
+
 COMPILED = """
 import copy, sys, torch
 from torch._inductor import metrics
@@ -62,3 +85,8 @@ def test_a_triton_kernel_runs_on_the_current_stream(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     printed = cli("run", "--emulate", EMULATOR, tmp_path / "program.py").stdout
     assert printed == "tensor([0., 2., 4., 6.], device='musa:0')\n"
+
+
+def test_a_captured_kernel_follows_a_pointer_and_computes_in_bfloat16(tmp_path):
+    (tmp_path / "program.py").write_text(AS_ON_A_GPU)
+    cli("run", "--emulate", EMULATOR, tmp_path / "program.py")

@@ -48,4 +48,5 @@ def test_generate(models, rows):
     options = {"max_new_tokens": 4, "pad_token_id": 0, "output_logits": True, "return_dict_in_generate": True}
     flash, eager = (model.generate(tokens, attention_mask=tokens != 0, **options) for model in models)
     assert torch.equal(flash.sequences, eager.sequences)
-    assert_near(torch.stack(flash.logits), torch.stack(eager.logits), torch.float16)
+    # Each model has rounded to float16 in all its layers.
+    torch.testing.assert_close(flash.logits, eager.logits, atol=0.02, rtol=0.01)

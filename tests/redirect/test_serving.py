@@ -1,9 +1,11 @@
 """Triton's and flash attention's imports, on stand-ins for those packages."""
 
+import ast
 import importlib.util
 import sys
 
 import pytest
+import torch
 
 pytestmark = pytest.mark.usefixtures("musa")
 
@@ -63,7 +65,7 @@ def test_without_a_provider_the_error_names_it():
 def test_tritons_cuda_extras(install, extra):
     install(
         {
-            "triton/__init__.py": "",
+            "triton/__init__.py": "__version__ = '3.6.0'",
             "triton/language/__init__.py": "from . import extra",
             "triton/language/extra/__init__.py": extra,
             "triton/language/extra/musa.py": "libdevice = 'for MUSA'",
@@ -82,3 +84,38 @@ def test_a_provider_whose_functions_wrap_native_code_is_patched(install):
     import flash_attn_interface
 
     assert flash_attn_interface.flash_attn_func(1, 3, 2, only_qv=False) == 3
+
+
+OLDER_JIT = """
+import ast
+class JITFunction:
+    def parse(self):
+        return ast.parse("def f():\\n a: tl.int32 = 0\\n b: tl.constexpr = 1\\n return a or b or not (a and b and c)")
+class DependenciesFinder:
+    def visit_Attribute(self, node):
+        return getattr(ast, node)
+"""
+
+
+def test_an_older_triton_gets_the_syntax_that_it_knows(install):
+    files = {"triton/__init__.py": "from .runtime import jit\n__version__ = '3.2.0'"}
+    install({**files, "triton/runtime/jit.py": OLDER_JIT})
+    from triton.runtime import jit
+
+    assert ast.unparse(jit.JITFunction().parse()).splitlines()[1:] == [
+        "    a = 0",
+        "    b: tl.constexpr = 1",
+        "    return (a or b) or not ((a and b) and c)",
+    ]
+    assert [*map(jit.DependenciesFinder().visit_Attribute, ("parse", "absent"))] == [ast.parse, None]
+
+
+def test_a_wrapper_of_set_stream_learns_of_a_capture(monkeypatch):
+    """vLLM queues its collectives on the last stream that its wrapper has seen."""
+    seen, original = [], torch.cuda.set_stream
+    monkeypatch.setattr(torch.cuda, "set_stream", lambda stream: (seen.append(stream), original(stream)))
+    x, outer = torch.ones(1, device="cuda"), torch.cuda.current_stream()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x += 1
+        assert seen[-1] == torch.cuda.current_stream() != outer
+    assert seen[-1] == outer

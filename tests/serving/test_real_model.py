@@ -1,4 +1,4 @@
-"""On the NVIDIA emulator, vLLM serves a trained model with its default options, as transformers does on CUDA."""
+"""On the NVIDIA emulator, vLLM serves a trained model with its defaults, as transformers does on CUDA."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

@@ -91,7 +91,7 @@ def test_a_cached_prefix_is_used(server):
 
 
 def test_sampling_follows_the_seed_and_the_filter(server):
-    prompt, options = prompt_of(4), {"temperature": 3, "extra_body": {"top_k": 5}}
+    prompt, options = prompt_of(4), {"temperature": 2, "extra_body": {"top_k": 5}}
     first, again, other = (server.complete(prompt, seed=seed, **options).choices[0] for seed in (1, 1, 2))
     assert first.text == again.text != other.text
     assert 0 < max(rank for each in (first, other) for rank in server.check(prompt, each, False)) < 5

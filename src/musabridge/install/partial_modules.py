@@ -1,4 +1,4 @@
-"""Builds an extension module from those of its sources that can be built, in place of the project's own build.
+"""Builds an extension module from those of its sources that compile, without the project's own build.
 
 Its bindings name every function, so each one that is missing is defined to raise an error.
 """

@@ -54,7 +54,11 @@ def forward(journal: Journal, *names: str) -> None:
 
 
 def forwarder(name: str) -> Callable[..., Any]:
-    return lambda *args, **kwargs: translating(getattr(musa(), name), *args, **kwargs)
+    def forwarded(*args: Any, **kwargs: Any) -> Any:
+        function = getattr(musa(), name)
+        return translating(function, *args, **kwargs) if args or kwargs else function()
+
+    return forwarded
 
 
 _MODULES = [f"torch.cuda{suffix}" for suffix in ("", "._utils", ".graphs", ".memory", ".random", ".streams")]

@@ -55,6 +55,7 @@ from musabridge.core.legacy_types import legacy_types
 OutOfMemoryError = torch.OutOfMemoryError
 has_half = True
 _maybe_exchange_device = _exchange_device
+_musa_getCurrentRawStream = _C.raw_stream
 globals().update(ABSENT, **legacy_types("torch.musa"))
 
 

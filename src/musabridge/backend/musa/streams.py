@@ -124,7 +124,10 @@ class Event(torch.Event):
 
 def current_stream(device: Device = None) -> Stream:
     index = checked_index(device)
-    return Stream(index, stream_ptr=_C.current_stream(index))
+    # Programs ask several times a step, and `Stream.__new__` would check the device again.
+    return torch.Stream.__new__(  # type: ignore[call-arg]
+        Stream, stream_id=_C.current_stream(index), device_index=index, device_type=_DEVICE_TYPE
+    )
 
 
 def default_stream(device: Device = None) -> Stream:

@@ -25,8 +25,9 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "round": lambda x: (x.double().abs() + 0.5).floor().copysign(x).to(x.dtype),
 }
 _AS_IN_TORCH = """
-    abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2 expm1 floor fmod
-    hypot isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh trunc
+    abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2 expm1 floor
+    fmod hypot isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh
+    trunc
 """.split()
 _FORMULAS |= {name: getattr(torch, name) for name in _AS_IN_TORCH}
 # The approximate forms, such as `fast_expf`.

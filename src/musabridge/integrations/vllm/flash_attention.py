@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 _SCHEMA = """
-    varlen_fwd(Tensor q, Tensor k, Tensor v, Tensor(a!)? out, Tensor starts_q, Tensor starts_k, Tensor? used_k,
-    Tensor? padding_k, Tensor? pages, Tensor? alibi_slopes, int longest_q, int longest_k, float dropout,
-    float scale, bool zero, bool causal, int left, int right, float softcap, bool return_weights, int splits,
-    Generator? generator) -> Tensor[]
+    varlen_fwd(Tensor q, Tensor k, Tensor v, Tensor(a!)? out, Tensor starts_q, Tensor starts_k,
+    Tensor? used_k, Tensor? padding_k, Tensor? pages, Tensor? alibi_slopes, int longest_q, int longest_k,
+    float dropout, float scale, bool zero, bool causal, int left, int right, float softcap,
+    bool return_weights, int splits, Generator? generator) -> Tensor[]
 """
 
 

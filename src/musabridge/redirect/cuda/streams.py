@@ -29,7 +29,9 @@ def _streams(journal: Journal) -> None:
     )
     journal.add(musa().Stream, "cuda_stream", property(lambda stream: stream.musa_stream))
     journal.add(musa().Stream, "__cuda_stream__", lambda stream: (0, stream.musa_stream))
-    journal.add(torch._C, "_cuda_getCurrentRawStream", lambda index: musa().current_stream(index).musa_stream)
+    # Triton asks at each launch, so no Stream object is made on the way.
+    raw_stream = getattr(musa(), "_MUSAC", musa())._musa_getCurrentRawStream
+    journal.add(torch._C, "_cuda_getCurrentRawStream", raw_stream)
 
 
 @patch("cuda.events")

@@ -247,6 +247,9 @@ def _is_range(start: Any, end: Any, step: Any, out: Tensor) -> bool:
 @composes("arange.start_out", accepts=_is_range)
 def _arange(start: Any, end: Any, step: Any = 1, *, out: Tensor) -> Tensor:
     whole, count = _are_whole(start, end, step), _count(start, end, step)
+    if whole and abs(start - step) < 2**62:  # Servers ask for such a range at each step, so launches count.
+        values = out.new_full((count,), step, dtype=torch.int64).cumsum(0)
+        return out.resize_(count).copy_(values.add_(start - step))
     steps = out.new_ones(count, dtype=torch.int64).cumsum(0)
     values = steps.sub_(1) if whole else steps.sub_(1).double()
     return out.resize_(count).copy_(values.mul_(step).add_(start))

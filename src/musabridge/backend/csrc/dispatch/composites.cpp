@@ -2,6 +2,8 @@
 // so they come here to get a plan as a whole.
 #include <ATen/ATen.h>
 
+#include <utility>
+
 #include "library.h"
 
 namespace musabridge {
@@ -19,8 +21,10 @@ bool stays_on_its_device(Arguments arguments) {
 // Any other numbers need the check that the out= form makes of the program's own calls.
 bool counts_in_integers(Arguments arguments) {
   const c10::IValue& dtype = arguments[arguments.size() - 4];
-  return std::ranges::all_of(arguments.slice(0, arguments.size() - 4), &c10::IValue::isInt) &&
-         (dtype.isNone() || dtype.toScalarType() == at::kLong);
+  const at::ScalarType type = dtype.isNone() ? at::kLong : dtype.toScalarType();
+  return std::ranges::all_of(arguments.slice(0, arguments.size() - 4), [&](const c10::IValue& each) {
+    return each.isInt() && (type == at::kLong || (type == at::kInt && std::in_range<int32_t>(each.toInt())));
+  });
 }
 
 template <bool (*suits)(Arguments)>

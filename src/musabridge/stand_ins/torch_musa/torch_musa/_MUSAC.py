@@ -1,6 +1,6 @@
-"""The private memory functions of the compiled module (`csrc/core/Module.cpp`)."""
+"""The private functions of the compiled module (`csrc/core/Module.cpp`)."""
 
-from musabridge.backend.musa import memory, pools
+from musabridge.backend.musa import _musa_getCurrentRawStream, memory, pools  # noqa: F401
 from torch_musa.version import since
 
 _musa_attach_out_of_memory_observer = memory._musa_attach_out_of_memory_observer
