@@ -22,8 +22,8 @@ def _backend():
     torch.set_num_threads(1)
 
 
-def _disabled_patches():
-    return {name for name, state in musabridge.status()["patches"].items() if state == "disabled"}
+def _patch_states():
+    return dict(musabridge.status()["patches"])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,12 +45,12 @@ def musa(_backend, request):
     import torch
 
     musabridge.activate()
-    disabled = _disabled_patches()
+    states = _patch_states()
     torch.manual_seed(0)
     if backend := sys.modules.get("musabridge.backend._C"):
         backend.forget_plans()  # They would hide what a test patches in a route.
     yield torch.musa
-    if not getattr(request.node, "has_next_case", False) or _disabled_patches() != disabled:
+    if not getattr(request.node, "has_next_case", False) or _patch_states() != states:
         musabridge.deactivate()
 
 

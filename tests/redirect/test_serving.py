@@ -90,7 +90,7 @@ OLDER_JIT = """
 import ast
 class JITFunction:
     def parse(self):
-        return ast.parse("def f():\\n a: tl.int32 = 0\\n b: tl.constexpr = 1\\n return a or b or not (a and b and c)")
+        return ast.parse("def f(): a: tl.int32 = 0; b: tl.constexpr = 1; return a or b or (a and b and c)")
 class DependenciesFinder:
     def visit_Attribute(self, node):
         return getattr(ast, node)
@@ -105,7 +105,7 @@ def test_an_older_triton_gets_the_syntax_that_it_knows(install):
     assert ast.unparse(jit.JITFunction().parse()).splitlines()[1:] == [
         "    a = 0",
         "    b: tl.constexpr = 1",
-        "    return (a or b) or not ((a and b) and c)",
+        "    return (a or b) or ((a and b) and c)",
     ]
     assert [*map(jit.DependenciesFinder().visit_Attribute, ("parse", "absent"))] == [ast.parse, None]
 

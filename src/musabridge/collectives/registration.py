@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from musabridge.collectives import support
 
 
-class Mccl(Protocol):
+class Mccl(Hashable, Protocol):
     """Makes groups on the SDK's MCCL, for a provider that does not register them itself."""
 
     def lacking(self) -> str | None: ...

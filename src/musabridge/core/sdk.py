@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,7 +74,7 @@ def find_sdk() -> Sdk | None:
     return sdk
 
 
-def offer_libraries(builders: dict[str, Callable[[], Path]], include: Path) -> None:
+def offer_libraries(builders: Mapping[str, Callable[[], Path]], include: Path) -> None:
     """For an emulator, whose libraries do not exist until they are needed."""
     _offered.update(builders)
     _offered_headers[:] = [include]

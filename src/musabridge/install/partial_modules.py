@@ -74,7 +74,7 @@ class Builder:
 
     def _compile(self, name: str, flags: Sequence[str]) -> None:
         if not self._object(name).exists():
-            words = [*flags, "-Xcompiler=-fPIC", "-c", self.sources / name]
+            words: list[str | Path] = [*flags, "-Xcompiler=-fPIC", "-c", self.sources / name]
             self._run(f"Compiling {name}", words, self._object(name))
 
     def _link(self, module: Module, rejected: dict[str, str]) -> Path:

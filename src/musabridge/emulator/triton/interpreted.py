@@ -1,5 +1,6 @@
 """On the CPU emulator, a program's own Triton kernels run through Triton's interpreter."""
 
+import functools
 import importlib
 import os
 import sys
@@ -9,6 +10,7 @@ from musabridge.patching import Journal, Patch, imports
 
 _TUNER, _BACKENDS, _INTERPRETER = "triton.runtime.autotuner", "triton.backends", "triton.runtime.interpreter"
 
+_JIT = "triton.runtime.jit"
 _LIBDEVICES = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
 
 
@@ -29,6 +31,9 @@ class _Driver:
             "max_shared_mem": card.shared_memory_per_block_optin,
             "multiprocessor_count": card.multi_processor_count,
         }
+
+    def get_benchmarker(self) -> Any:
+        return importlib.import_module("triton.testing").do_bench
 
     def get_current_device(self) -> int:
         return int(sys.modules["torch"].musa.current_device())
@@ -54,16 +59,15 @@ def _mend_interpreter(journal: Journal) -> None:
         importlib.import_module(f"{__package__}.{name}").apply(journal, sys.modules[_INTERPRETER])
 
 
-def _supply_libdevice(journal: Journal) -> None:
+def _supply_libdevice(journal: Journal, name: str) -> None:
     from musabridge.emulator.triton import libdevice
 
-    for name in filter(imports.exists, _LIBDEVICES):
-        libdevice.apply(journal, sys.modules["triton.language"], importlib.import_module(name))
+    libdevice.apply(journal, sys.modules["triton.language"], sys.modules[name])
 
 
 def _interpret_earlier_kernels(journal: Journal) -> None:
     """Those defined before the activation, which may include Triton's own library."""
-    compiled = sys.modules["triton.runtime.jit"].JITFunction
+    compiled = sys.modules[_JIT].JITFunction
 
     def interpreted(kernel: Any) -> Any:
         return importlib.import_module(_INTERPRETER).InterpretedFunction(kernel.fn)
@@ -84,8 +88,10 @@ def _apply(journal: Journal) -> None:
     )
     imports.after_import(journal, _BACKENDS, lambda: _be_the_only_driver(journal))
     imports.after_import(journal, _INTERPRETER, lambda: _mend_interpreter(journal))
-    imports.after_import(journal, "triton", lambda: _supply_libdevice(journal))
-    imports.after_import(journal, "triton", lambda: _interpret_earlier_kernels(journal))
+    for name in _LIBDEVICES:
+        imports.after_import(journal, name, functools.partial(_supply_libdevice, journal, name))
+    if _JIT in sys.modules:
+        _interpret_earlier_kernels(journal)
 
 
 PATCH = Patch("interpreted_triton", _apply, "torch")
