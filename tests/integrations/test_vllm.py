@@ -17,18 +17,20 @@ OURS = {f"vllm/{RECORD}": '{"rejected": {}}'}
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path):
     def write(files):
         package = "import torch, vllm.envs\nsees_cuda = lambda: torch.cuda.is_available()"
         base = {"vllm/__init__.py": package, "vllm/envs.py": "", "vllm/triton_utils.py": "HAS_TRITON = True"}
         for name, text in (base | files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        monkeypatch.syspath_prepend(tmp_path)
         return __import__("vllm")
 
     before = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "vllm"}
+    # Not with monkeypatch, which would put back the folders that a deactivation removes.
+    sys.path.insert(0, str(tmp_path))
     yield write
+    sys.path.remove(str(tmp_path))
     for name in [name for name in sys.modules if name.partition(".")[0] == "vllm"]:
         del sys.modules[name]
     sys.modules.update(before)

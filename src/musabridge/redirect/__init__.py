@@ -13,7 +13,7 @@ _AREAS = """
     amp data_parallel distributed backends library profiler
     compiler.script compiler.dynamo compiler.higher_order compiler.inductor compiler.generation
     compiler.channels_last compiler.fuser
-    attention fused_attention batching encoder c_libraries
+    attention fused_attention batching encoder c_libraries exiting
 """.split()
 
 PATCHES = patches_in(*(importlib.import_module(f"{__name__}.{area}") for area in _AREAS))

@@ -52,7 +52,7 @@ UNRELIABLE = {
     **dict.fromkeys(
         """
         native_layer_norm_backward _fused_rms_norm_backward batch_norm_backward_elemt native_group_norm
-        native_group_norm_backward
+        native_group_norm_backward _weight_norm_interface _weight_norm_interface_backward
         """.split(),
         lambda call: call.expanded,
     ),

@@ -16,6 +16,10 @@ def _new_event(original: Callable[..., Any], *args: Any, external: bool = False,
     return original(*args, **kwargs)
 
 
+def _raw_stream(index: int) -> int:
+    return int(musa().current_stream(index).musa_stream)
+
+
 @patch("cuda.streams")
 def _streams(journal: Journal) -> None:
     # torch's own `stream` and `StreamContext` work through these.
@@ -29,8 +33,8 @@ def _streams(journal: Journal) -> None:
     )
     journal.add(musa().Stream, "cuda_stream", property(lambda stream: stream.musa_stream))
     journal.add(musa().Stream, "__cuda_stream__", lambda stream: (0, stream.musa_stream))
-    # Triton asks at each launch, so no Stream object is made on the way.
-    raw_stream = getattr(musa(), "_MUSAC", musa())._musa_getCurrentRawStream
+    # Triton asks at each launch, so the provider's private function is better: it makes no Stream object.
+    raw_stream = getattr(getattr(musa(), "_MUSAC", musa()), "_musa_getCurrentRawStream", _raw_stream)
     journal.add(torch._C, "_cuda_getCurrentRawStream", raw_stream)
 
 
