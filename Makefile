@@ -33,12 +33,11 @@ WITH_HALF_OPERATORS = -U__CUDA_NO_HALF_OPERATORS__ -U__CUDA_NO_HALF_CONVERSIONS_
 GPU_PYTHON ?= python3
 ON_NVIDIA = $(GPU_PYTHON) -m musabridge run --emulate nvidia
 
-# pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
-COMPILE = $(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
-
 .PHONY: demo test quick native lint opinfo models manual trainers serving lengthy cards corpus clang clang-14 vllm matrix bench release gpu gpu-extensions
 
-# Builds a project that is written only for CUDA, kernels included, and trains with it.
+# Builds a project that is written only for CUDA, kernels included, and trains with it. It imports few of
+# torch's files, so Python compiles only those, once.
+demo: export PYTHONDONTWRITEBYTECODE =
 demo: $(INSTALLED)
 	$(BIN)/musabridge run $(PYTHON) -m pip install --no-build-isolation examples/spirals/
 	$(BIN)/musabridge run --report examples/spirals/train.py
@@ -159,12 +158,12 @@ $(INSTALLED): pyproject.toml
 	python3 -m venv $(VENV)
 	rm -f $(VENV)/.installed-*
 	$(PYTHON) -m pip install --quiet --no-compile '$(TORCH)' numpy --editable .
-	$(COMPILE)
 	touch $@
 
 $(READY): $(INSTALLED)
 	$(PYTHON) -m pip install --quiet --no-compile --editable '.[dev]'
-	$(COMPILE)
+	# pip would do this on one core. It fails on a few files of torch's that are for newer Pythons.
+	$(PYTHON) -m compileall -qq -j0 $(VENV)/lib src || true
 	touch $@
 
 $(CORPUS)/.fetched: tests/projects/fetch_corpus.py

@@ -18,11 +18,10 @@ if TYPE_CHECKING:
 
 def native_parts(provider: Provider) -> list[compile_cache.Part]:
     """All that must be compiled for this provider, in the order of linking."""
-    from musabridge.collectives import support
     from musabridge.redirect import compiled
     from musabridge.workarounds import isfinite
 
-    parts = [compiled.PART, isfinite.PART, *support.parts()]
+    parts = [compiled.PART, isfinite.PART]
     if not provider.is_ours:
         from musabridge.supplement.compiled import PART
 

@@ -43,14 +43,16 @@ def execute(args: argparse.Namespace) -> int:
 def _build_parts_for_first_use(provider: Provider) -> list["Part"]:
     from musabridge import compile_cache, emulator
     from musabridge.backend.mccl import Mccl
+    from musabridge.collectives import support
     from musabridge.emulator import libraries
     from musabridge.redirect import tracer
     from musabridge.stand_ins import vendor
 
-    parts, sdk = [], provider.sdk
+    parts, sdk = support.parts(), provider.sdk
     if platform := "cpu" if vendor.request() else provider.emulator:
         libraries.offer(platform)
-        parts, sdk = [libraries.part(name, platform) for name in libraries.names()], emulator.sdk(platform)
+        parts += [libraries.part(name, platform) for name in libraries.names()]
+        sdk = emulator.sdk(platform)
     if group := sdk and Mccl(sdk).part:
         parts.append(group)
     if sdk and tracer.PATCH not in settings.names(settings.DISABLE) and (traced := tracer.part()):
