@@ -75,7 +75,8 @@ def test_a_plan_gives_what_the_long_way_gives(name, planned):
 @pytest.mark.parametrize("part", range(8))
 def test_so_does_that_of_every_other_operator(part):
     failures = []
-    for name in sorted(set(opinfo.database()) - set(REPEATABLE))[part::8]:
+    # tensor_split only makes views, and its indices must stay on the host.
+    for name in sorted(set(opinfo.database()) - {*REPEATABLE, "tensor_split"})[part::8]:
         try:
             if "empty" not in name and opinfo.check(name, torch.float32, 1).samples["device"]:
                 compare_with_plans(name, torch.float32, 3)
