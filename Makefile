@@ -181,8 +181,10 @@ build/cublas/.ready: | $(READY)
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(@D) 'nvidia-cublas==13.1.0.3'
 	touch $@
 
+# conda-forge's torch 2.7 accepts any pybind11, but shares its classes only with the release that built it.
 build/torch-%/.ready: pyproject.toml
-	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge python=3.11 pip 'pytorch=$*=cpu_generic*'
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge python=3.11 pip 'pytorch=$*=cpu_generic*' \
+	  $(if $(filter 2.7.%,$*),pybind11=3.0.1)
 	$(@D)/bin/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
