@@ -7,6 +7,8 @@ import sys
 import pytest
 import torch
 
+import musabridge
+
 pytestmark = pytest.mark.usefixtures("musa")
 
 FLASH_ATTENTION = """
@@ -100,6 +102,8 @@ class DependenciesFinder:
 def test_an_older_triton_gets_the_syntax_that_it_knows(install):
     files = {"triton/__init__.py": "from .runtime import jit\n__version__ = '3.2.0'"}
     install({**files, "triton/runtime/jit.py": OLDER_JIT})
+    musabridge.deactivate()  # The patch may have been spent on a real Triton.
+    musabridge.activate()
     from triton.runtime import jit
 
     assert ast.unparse(jit.JITFunction().parse()).splitlines()[1:] == [

@@ -93,6 +93,9 @@ def pybind_flags() -> list[str]:
     """Before 2.9, torch's builder passes these, and only modules that agree on them share their classes."""
     import torch
 
+    # In pybind11 3 the type has no underscore, and these flags would change the module's identity.
+    if not getattr(torch._C, "_PYBIND11_COMPILER_TYPE", "").startswith("_"):
+        return []
     names = (f"PYBIND11_{name}" for name in ("COMPILER_TYPE", "STDLIB", "BUILD_ABI"))
     return [
         f'-D{name}="{value}"' for name in names if (value := getattr(torch._C, f"_{name}", None)) is not None
