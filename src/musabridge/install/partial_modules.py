@@ -16,6 +16,7 @@ from pathlib import Path
 from musabridge.core import settings
 from musabridge.core.atomic import atomic_write, staged
 from musabridge.core.progress import Progress, say
+from musabridge.emulator import cuda_toolkit
 from musabridge.install import tools
 
 _DIAGNOSTIC = re.compile(r"[^\s/]+[:(]\d+[:)].*\berror\b.*")
@@ -105,11 +106,10 @@ def _symbols(which: str, objects: Sequence[Path]) -> set[str]:
 
 
 def _torch_includes() -> list[str]:
-    import torch
     from torch.utils.cpp_extension import include_paths
 
     # NVIDIA's toolkit may leave its libraries' headers to the wheels that torch came with.
-    wheels = Path(torch.__file__).parents[1].glob("nvidia/cu*/include")
+    wheels = [wheel / "include" for wheel in cuda_toolkit.wheels()]
     folders = [*include_paths(), sysconfig.get_path("include")]
     return [*(f"-I{each}" for each in folders), *(f"-Xcompiler=-idirafter,{each}" for each in wheels)]
 
