@@ -1,5 +1,6 @@
 """What musabridge takes for granted about the SDK and torch_musa, where no other part would notice."""
 
+import ctypes
 import functools
 import importlib
 import inspect
@@ -16,6 +17,7 @@ from musabridge.core.architectures import architecture_for
 from musabridge.core.sdk import find_card
 from musabridge.redirect import forwarding
 from musabridge.redirect.forwarding import musa
+from musabridge.redirect.loaded import locate
 from musabridge.redirect.properties import CudaDeviceProperties
 from musabridge.selftest import flash, habits, observing, routes, sharing, twins_and_groups
 from musabridge.selftest.check import Check, NotApplicableError, expect, named, run_python
@@ -157,6 +159,26 @@ def pageable_upload() -> None:
     expect(device.cpu().eq(1).all(), "a non-blocking copy read pageable memory after it had returned")
 
 
+def mapped_memory() -> None:
+    """vLLM hands pinned memory to operators as the device's, and rewrites it on the host between steps."""
+    host, address = torch.zeros(64, dtype=torch.int32, pin_memory=True), ctypes.c_void_p()
+    runtime = ctypes.CDLL(locate("musart"))
+    error = runtime.musaHostGetDevicePointer(ctypes.byref(address), ctypes.c_void_p(host.data_ptr()), 0)
+    expect(error == 0, f"musaHostGetDevicePointer gave {error} for pinned memory")
+    mapped = torch.empty(0, dtype=host.dtype, device="musa")
+    mapped.set_(torch._C._construct_storage_from_data_pointer(address.value or 0, mapped.device, host.nbytes))
+    functions: Functions = {
+        "a copy": torch.clone,
+        "a conversion": lambda x: x.long(),
+        "arithmetic": lambda x: x + 1,
+        "indexing": lambda x: x[x % 8],
+    }
+    for name, function in functions.items():
+        for _ in range(2):
+            host.random_(1000)
+            expect(function(mapped).cpu().equal(function(host)), f"{name} misread mapped pinned memory")
+
+
 def peer_copy() -> None:
     if musa().device_count() < 2:
         raise NotApplicableError("it needs two GPUs")
@@ -296,6 +318,7 @@ def checks() -> dict[str, Check]:
         patch_targets,
         late_device_mask,
         pageable_upload,
+        mapped_memory,
         peer_copy,
         special_values,
         ties,
