@@ -28,7 +28,7 @@ extensions() {
 
 serving() {
     $python -m musabridge install --emulate nvidia vllm==0.24.0 &&
-        MUSABRIDGE_EMULATE=nvidia $python -m pytest -s -m serving tests/serving/test_real_model.py &&
+        MUSABRIDGE_EMULATE=nvidia $python -m pytest -s -m serving tests/serving &&
         $python benchmarks/served_tokens.py ${CUDA_VLLM:?name the vllm command of an environment for CUDA}
 }
 

@@ -1,4 +1,4 @@
-"""The vLLM of `musabridge install` serves tiny models on the CPU emulator, as transformers computes them."""
+"""The vLLM of `musabridge install` serves tiny models as transformers computes them."""
 
 import contextlib
 import itertools
@@ -7,14 +7,17 @@ import random
 import pytest
 import torch
 from serving.server import NAME, serving, under
+from support import EMULATOR
 
 pytestmark = [pytest.mark.serving, pytest.mark.timeout(1800)]
 
 # A step takes 32 tokens, so longer prompts are prefilled in chunks.
 OPTIONS = """
     --max-model-len 128 --max-num-batched-tokens 32 --max-num-seqs 4 --cudagraph-capture-sizes 1 4
-    --kv-cache-memory-bytes 8M --enable-prompt-tokens-details
+    --kv-cache-memory-bytes 8M --gpu-memory-utilization 0.1 --enable-prompt-tokens-details
 """.split()
+# The provider and the number of cards.
+MACHINES = ("cpu-1", "cpu-2", "torch_musa-1", "torch_musa-2") if EMULATOR == "cpu" else (f"{EMULATOR}-1",)
 # By model, its dtype and how far a token's log-probability may be off. fp8 also rounds the activations.
 FURTHER = {
     "mla": ("bfloat16", 0.15),
@@ -54,18 +57,17 @@ def prompt_of(length):
 
 
 @contextlib.contextmanager
-def started(folder, kind, *options, provider="cpu", dtype="float32", tolerance=2e-3):
+def started(folder, kind, *options, provider=EMULATOR, dtype="float32", tolerance=2e-3):
     from serving import tiny
 
     reference, log = tiny.save(kind, folder / "model"), folder / "server.log"
     options = [*OPTIONS, "--dtype", dtype, *options]
-    with serving(under(provider), folder / "model", options, log, VLLM_CACHE_ROOT=folder) as client:
+    variables = {"VLLM_CACHE_ROOT": folder, "TRITON_F32_DEFAULT": "ieee"}  # Triton would multiply in TF32.
+    with serving(under(provider), folder / "model", options, log, **variables) as client:
         yield Server(client, reference, tolerance, log)
 
 
-@pytest.fixture(
-    scope="module", params=map("-".join, itertools.product(("dense", "moe"), ("cpu", "torch_musa"), "12"))
-)
+@pytest.fixture(scope="module", params=map("-".join, itertools.product(("dense", "moe"), MACHINES)))
 def server(request, tmp_path_factory):
     kind, provider, cards = request.param.split("-")
     with started(tmp_path_factory.mktemp(kind), kind, "-tp", cards, provider=provider) as running:
@@ -114,7 +116,7 @@ def test_a_stream_gives_the_same_tokens(server):
 def test_latent_attention_and_quantized_weights(kind, tmp_path):
     dtype, tolerance = FURTHER[kind]
     # Dynamo cannot trace the interpreter, and AWQ's product calls a Triton kernel from compiled code.
-    options = ["--enforce-eager"] * (kind == "awq")
+    options = ["--enforce-eager"] * (kind == "awq" and EMULATOR == "cpu")
     with started(tmp_path, kind, *options, dtype=dtype, tolerance=tolerance) as server:
         server.check(prompt_of(40), server.complete(prompt_of(40)).choices[0])
 
