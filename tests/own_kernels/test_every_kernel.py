@@ -125,3 +125,41 @@ def test_a_large_expanded_index_is_never_written_out(launches):
     x, index = torch.randint(0, 9, (50, 128)).float(), torch.randint(0, 50, (8192,))
     assert spread_and_summed(x.cuda(), index.cuda()).cpu().equal(spread_and_summed(x, index))
     assert launches == ["indexing.indexed"] * 2
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_only_the_programs_own_gather_takes_our_kernel(launches):
+    x, index = torch.randn(7, 11), torch.randint(0, 11, (7, 1))
+    loss = torch.nn.functional.nll_loss(x.cuda(), index[:, 0].cuda())
+    assert loss.item() == pytest.approx(-x.gather(1, index).mean().item(), abs=1e-6) and not launches
+    assert x.cuda().gather(1, index.cuda()).cpu().equal(x.gather(1, index))
+    assert launches == ["indexing.indexed"]
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize(
+    ("dtype", "bounds"),
+    [
+        (torch.int32, (1031,)),
+        (torch.int32, (2**31 - 1, -(2**31), -(2**30))),
+        (torch.int16, (-7, 900, 13)),
+        (torch.int8, (5, -100, -9)),
+        (torch.uint8, (3, 255, 4)),
+        (torch.int64, (2**62, 2**62 + 9, 2)),
+        (torch.int64, (-(2**63), 2**63 - 1, 2**62)),
+    ],
+)
+def test_a_range_of_integers_is_one_launch(dtype, bounds, launches):
+    from musabridge.backend import _C
+
+    planned = _C.planned_calls()
+    for _ in range(3):
+        assert torch.arange(*bounds, dtype=dtype, device="cuda").tolist() == list(range(*bounds))
+    assert launches == ["indexing.range"] * (3 - (_C.planned_calls() > planned))
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_a_range_fills_a_strided_output():
+    x = torch.zeros(8, dtype=torch.int32, device="cuda")
+    torch.arange(1, 5, out=x[::2])
+    assert x.tolist() == [1, 0, 2, 0, 3, 0, 4, 0]

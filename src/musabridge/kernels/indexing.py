@@ -19,7 +19,9 @@ from musabridge.kernels.launching import (
     viewed,
 )
 from musabridge.kernels.registry import serves
+from musabridge.routing import Kind
 from musabridge.routing.composed import indexing as composed
+from musabridge.routing.composed.elementwise import is_range, range_length
 from musabridge.routing.composed.registry import is_dim, is_expanded, shares_memory
 
 INDEXING = Family("indexing")
@@ -377,3 +379,15 @@ serves(
     needs=_NEEDS,
     accepts=lambda x, positions, size, stride, padding: _unpools(3, x, positions, size, (stride, padding)),
 )(_unpool)
+
+
+def _is_range_of_longs(start: Any, end: Any, step: Any, out: Tensor) -> bool:
+    return is_range(start, end, step, out) and max(start, end, step) < 2**63
+
+
+@serves("arange.start_out", needs=_NEEDS, accepts=_is_range_of_longs, kinds=Kind.INTEGER)
+def _arange(start: int, end: int, step: int = 1, *, out: Tensor) -> Tensor:
+    """Servers ask for indices in int32 at each step, which the composition makes in five launches."""
+    count = range_length(start, end, step)
+    launch(INDEXING, "range", out.dtype, count, out.resize_(count), start, step)
+    return out

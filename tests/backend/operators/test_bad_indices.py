@@ -5,6 +5,7 @@ import time
 
 import pytest
 import torch
+from backend.operators import opinfo
 from support import cpu_emulator_only, occupy_stream, run
 from torch.nn import functional
 
@@ -89,7 +90,7 @@ def test_one_hot_reports_a_bad_class(index):
 
 @pytest.mark.parametrize(
     "call",
-    [lambda x, i: x.gather(0, i), lambda x, i: x.scatter(0, i, 9), unpool],
+    [lambda x, i: x.index_select(0, i), lambda x, i: x.scatter(0, i, 9), unpool],
     ids=["read", "write", "pool"],
 )
 def test_mudnn_gets_the_index_clamped(backend, call):
@@ -210,3 +211,8 @@ def test_launch_blocking_raises_at_the_call_and_a_handled_failure_exits_cleanly(
             print(error)
     """
     assert REPORT in run(code, MUSA_LAUNCH_BLOCKING=1).stdout
+
+
+def test_mudnn_gathers_where_our_kernel_does_not(backend):
+    backend.remove_guards(["index_range"])
+    assert opinfo.check("gather", torch.float32).samples["device"]

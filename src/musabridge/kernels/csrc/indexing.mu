@@ -114,3 +114,16 @@ struct Coordinates : Items {
   }
 };
 EXPORT(coordinates, Coordinates, Long)
+
+// `arange` in whole numbers.
+template <class T>
+struct Range : Items {
+  Array<T> out;
+  Long start, step;
+
+  // Unsigned, since the product may overflow where the sum does not.
+  DEVICE void operator()(Long item) const {
+    out.store(out.offset(item), Long(size_t(start) + size_t(item) * size_t(step)));
+  }
+};
+EXPORT(range, Range, Long)

@@ -226,7 +226,7 @@ def _are_whole(*numbers: Number) -> bool:
     return all(isinstance(each, int) for each in numbers)
 
 
-def _count(start: Any, end: Any, step: Any) -> int:
+def range_length(start: Any, end: Any, step: Any) -> int:
     return int(-((start - end) // step) if _are_whole(start, end, step) else math.ceil((end - start) / step))
 
 
@@ -234,22 +234,19 @@ def _holds(out: Tensor, *shape: int) -> bool:
     return out.numel() == 0 or (out.shape == shape and not is_expanded(out))
 
 
-def _is_range(start: Any, end: Any, step: Any, out: Tensor) -> bool:
+def is_range(start: Any, end: Any, step: Any, out: Tensor) -> bool:
     return (
         (is_float(out) or (is_integer(out) and _are_whole(start, end, step)))
         and step != 0
         and math.isfinite(step)
         and 0 <= (end - start) / step < 2**62
-        and _holds(out, _count(start, end, step))
+        and _holds(out, range_length(start, end, step))
     )
 
 
-@composes("arange.start_out", accepts=_is_range)
+@composes("arange.start_out", accepts=is_range)
 def _arange(start: Any, end: Any, step: Any = 1, *, out: Tensor) -> Tensor:
-    whole, count = _are_whole(start, end, step), _count(start, end, step)
-    if whole and abs(start - step) < 2**62:  # Servers ask for such a range at each step, so launches count.
-        values = out.new_full((count,), step, dtype=torch.int64).cumsum(0)
-        return out.resize_(count).copy_(values.add_(start - step))
+    whole, count = _are_whole(start, end, step), range_length(start, end, step)
     steps = out.new_ones(count, dtype=torch.int64).cumsum(0)
     values = steps.sub_(1) if whole else steps.sub_(1).double()
     return out.resize_(count).copy_(values.mul_(step).add_(start))

@@ -116,6 +116,10 @@ CheckedOperator::~CheckedOperator() {
 
 bool CheckedOperator::is_underway() { return checked_operator; }
 
+bool CheckedOperator::is_outermost(std::string_view name) {
+  return checked_operator && checked_operator->name == name;
+}
+
 void run_check(c10::Device device, std::string_view message, int64_t size, const CheckWork& queue) {
   static const bool blocking = c10::utils::check_env("MUSA_LAUNCH_BLOCKING").value_or(false);
   const c10::DeviceGuard guard(device);

@@ -20,6 +20,8 @@ class CheckedOperator {
   ~CheckedOperator();
   // Whether this thread is computing an operator, so that its calls are not the program's own.
   static bool is_underway();
+  // Whether the program itself called the operator of this name, such as "aten::gather".
+  static bool is_outermost(std::string_view name);
 
  private:
   bool is_outermost_;

@@ -94,6 +94,11 @@ bool is_better_in_place(const Tensor& index, const char* overload) {
          kernel_route().serves(aten_operator(overload));
 }
 
+bool gathers_in_one_launch() {
+  return guarded(Guard::index_range) && CheckedOperator::is_outermost("aten::gather") &&
+         kernel_route().serves(aten_operator("gather"));
+}
+
 void concatenate(Call& call, at::TensorList parts, int64_t dim) {
   for (const Tensor& part : parts) at::assert_no_overlap(call.result(), part);
   const Tensor& out = call.dense_result();
