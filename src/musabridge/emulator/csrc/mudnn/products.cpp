@@ -35,7 +35,7 @@ Status MatMul::RunWithBiasAdd(Handle& handle, Out d_out, In a_in, In b_in, In c_
       return transposed ? with_last_dims_swapped(x) : x;
     };
     at::Tensor d = matrix(d_out, false), a = matrix(a_in, transpose_a_), b = matrix(b_in, transpose_b_);
-    const at::Tensor c = matrix(c_in, false), bias = launch.dense(bias_in, true);
+    const at::Tensor c = &c_in == &d_out ? d : matrix(c_in, false), bias = launch.dense(bias_in, true);
     valid(a.size(-1) == b.size(-2) && d.size(-2) == a.size(-2) && d.size(-1) == b.size(-1) &&
           c.sizes() == d.sizes());
     for (const at::Tensor& x : {a, b, c, bias}) valid(!x.defined() || x.scalar_type() == d.scalar_type());

@@ -89,8 +89,11 @@ Status Reduce::RunWithIndices(Handle& handle, Out values_out, Out indices_out, I
     valid(indices.scalar_type() == at::kLong && indices.numel() * x.size(dims_[0]) == x.numel());
     return [=, largest = mode_ == Mode::MAX, dim = dims_[0]] {
       const at::DimVector kept = without(x.sizes(), dim);
-      at::Tensor best = values.defined() ? values.view(kept) : at::empty(kept, x.options()),
-                 where = indices.view(kept);
+      const auto shaped = [&](const at::Tensor& y) { return y.sizes().equals(kept) ? y : y.view(kept); };
+      at::Tensor where = shaped(indices);
+      if (!values.defined())
+        return void(largest ? at::argmax_out(where, x, dim) : at::argmin_out(where, x, dim));
+      at::Tensor best = shaped(values);
       largest ? at::max_out(best, where, x, dim) : at::min_out(best, where, x, dim);
     };
   });
