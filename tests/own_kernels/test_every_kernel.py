@@ -136,6 +136,13 @@ def test_only_the_programs_own_gather_takes_our_kernel(launches):
     assert launches == ["indexing.indexed"]
 
 
+def test_a_gather_allocates_only_its_result():
+    x, index = torch.ones(7, 13, device="cuda"), torch.zeros(7, 2, dtype=torch.int64, device="cuda")
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    x.gather(1, index)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before + 1
+
+
 @pytest.mark.usefixtures("no_fallback")
 @pytest.mark.parametrize(
     ("dtype", "bounds"),

@@ -268,7 +268,9 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 @serves("gather", needs=_NEEDS, accepts=lambda x, dim, index: _scatters(x, dim, index, None))
 def _gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    along(Action.READ, x, dim, index, out := x.new_empty(index.shape))
+    out = offered(index.shape, x.dtype)
+    out = x.new_empty(index.shape) if out is None else out
+    along(Action.READ, x, dim, index, out)
     return out
 
 

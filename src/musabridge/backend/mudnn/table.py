@@ -157,7 +157,7 @@ TABLE = (
     row("topk", "top_k", "", (*FLOATS, "Int")),
 
     row("cat", "concatenate", "", MUDNN),
-    row("gather", "gather", "", MUDNN, "!gathers_in_one_launch()", _WRITTEN_OUT.format("gather")),
+    row("gather", "gather", "", MUDNN, _WRITTEN_OUT.format("gather")),
     row("index_select", "index_select", "", MUDNN),
     row("scatter.src", "scatter", "UPDATE_ONLY", MUDNN, source="src"),
     row("scatter.value", "scatter", "UPDATE_ONLY", MUDNN, source="at::full({}, value, self.options())"),

@@ -32,6 +32,15 @@ void run_gather(dnn::GatherX::Mode mode, const Tensor& out, const Tensor& x, int
       Operand(out), Operand(safe), Operand(x));
 }
 
+// Our kernel checks each index as it goes, where muDNN needs four more launches. The gathers inside other
+// operators stay with muDNN, so that a loss does not wait for mcc at its first call.
+bool gather_with_kernel(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index) {
+  if (!guarded(Guard::index_range) || !CheckedOperator::is_outermost("aten::gather")) return false;
+  const c10::OperatorHandle op = aten_operator("gather.out");
+  torch::jit::Stack stack = {x, dim, index, false, out};
+  return kernel_route().serves(op) && kernel_route().run(op, stack, out.device());
+}
+
 // Along dimension 1 of a contiguous target.
 void run_scatter(dnn::Scatter::Mode mode, const Tensor& target, const Tensor& index, const Tensor& values) {
   submit(
@@ -94,11 +103,6 @@ bool is_better_in_place(const Tensor& index, const char* overload) {
          kernel_route().serves(aten_operator(overload));
 }
 
-bool gathers_in_one_launch() {
-  return guarded(Guard::index_range) && CheckedOperator::is_outermost("aten::gather") &&
-         kernel_route().serves(aten_operator("gather"));
-}
-
 void concatenate(Call& call, at::TensorList parts, int64_t dim) {
   for (const Tensor& part : parts) at::assert_no_overlap(call.result(), part);
   const Tensor& out = call.dense_result();
@@ -128,6 +132,7 @@ void concatenate(Call& call, at::TensorList parts, int64_t dim) {
 void gather(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index) {
   if (nothing_to_do(out)) return;
   require(x.numel() > 0 && !x.is_cpu());
+  if (gather_with_kernel(out, x, dim, index)) return;
   const Tensor positions = at::atleast_1d(index);
   dim = c10::maybe_wrap_dim(dim, x.dim());
   const Tensor input = reachable(x, positions.sizes(), dim).contiguous();

@@ -80,9 +80,6 @@ void top_k(const Tensor& values, const Tensor& indices, const Tensor& x, int64_t
 Tensor checked_index(const Tensor& index, int64_t size);
 // muDNN needs an expanded index written out in full. Our kernel for the operator reads it in place.
 bool is_better_in_place(const Tensor& index, const char* overload);
-// Our kernel checks each index as it goes, where muDNN needs four more launches. The gathers inside other
-// operators stay with muDNN, so that a loss does not wait for mcc at its first call.
-bool gathers_in_one_launch();
 void concatenate(Call& call, at::TensorList parts, int64_t dim);
 void gather(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index);
 void index_select(Call& call, const Tensor& x, int64_t dim, const Tensor& index);
