@@ -10,6 +10,7 @@ import subprocess
 import pytest
 import torch
 from support import ROOT, occupy_stream
+from torch.multiprocessing.reductions import StorageWeakRef
 
 pytestmark = pytest.mark.usefixtures("musa")
 
@@ -121,6 +122,32 @@ def test_pinned_memory_is_not_reused_under_a_pending_copy():
     on_device = torch.ones(1000).pin_memory().cuda(non_blocking=True)
     torch.zeros(1000).pin_memory()
     assert on_device.sum().item() == 1000
+
+
+@pytest.mark.parametrize("size", [1000, 1 << 20])
+def test_pinned_memory_comes_back_after_its_copy(size):
+    addresses = set()
+    for value in range(40):
+        host = torch.full((size,), value).pin_memory()
+        addresses.add(host.data_ptr())
+        assert host.cuda(non_blocking=True)[-1].item() == value
+    assert len(addresses) < 20
+
+
+def test_a_large_copy_lets_go_of_its_memory_at_the_next_copy():
+    small, large = torch.ones(4).pin_memory(), torch.ones(1 << 20).pin_memory()
+    storage = StorageWeakRef(large.untyped_storage())
+    large.cuda(non_blocking=True)
+    del large
+    torch.cuda.synchronize()
+    assert not storage.expired()
+    small.cuda(non_blocking=True)
+    assert storage.expired()
+
+
+def test_a_stream_waits_only_for_a_stream():
+    with pytest.raises(TypeError, match="Expected a stream, but got Event"):
+        torch.cuda.current_stream().wait_stream(torch.cuda.Event())
 
 
 @pytest.mark.parametrize(

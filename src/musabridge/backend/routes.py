@@ -9,7 +9,7 @@ from musabridge.routing import listing
 from musabridge.routing.schemas import kernel_forms, native_functions
 
 # Their kernels in csrc/dispatch/, in numbers.cpp and composites.cpp, only check or plan torch's composition.
-_WRAPPED_COMPOSITES = ("addr", "embedding", "scalar_tensor", "_to_copy", "arange", "clone")
+_WRAPPED_COMPOSITES = ("addr", "embedding", "scalar_tensor", "_to_copy", "arange", "clone", "zeros", "ones")
 
 
 def routes() -> list[dict[str, Any]]:

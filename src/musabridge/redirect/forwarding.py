@@ -54,8 +54,10 @@ def forward(journal: Journal, *names: str) -> None:
 
 
 def forwarder(name: str) -> Callable[..., Any]:
+    provider = musa()
+
     def forwarded(*args: Any, **kwargs: Any) -> Any:
-        function = getattr(musa(), name)
+        function = getattr(provider, name)
         return translating(function, *args, **kwargs) if args or kwargs else function()
 
     return forwarded

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 SOURCES = Path(__file__).with_name("csrc")
-COMPILE_FLAGS: list[str | Path] = ["-iquote", SOURCES.parent.parent]
+# A small operator makes dozens of calls into other libraries, and each stub would be a miss of the cache.
+COMPILE_FLAGS: list[str | Path] = ["-fno-plt", "-iquote", SOURCES.parent.parent]
 
 
 class Kind(enum.IntFlag):

@@ -187,3 +187,21 @@ def test_a_call_that_reaches_the_programs_own_kernel_gets_none():
         library.impl("amax", amax, "PrivateUse1")
         assert [x.max().item() for _ in range(4)] == [3] * 4
     assert len(calls) == 4
+
+
+@pytest.mark.parametrize("make", [torch.zeros, torch.ones])
+@pytest.mark.parametrize("shape", [(), (0, 3), (5, 7)])
+@pytest.mark.parametrize("dtype", [None, torch.int32, torch.bool, torch.complex64])
+def test_a_planned_constant_is_a_tensor_of_its_own(make, shape, dtype):
+    for _ in range(4):
+        x = make(shape, dtype=dtype, device="cuda")
+        torch.testing.assert_close(x.cpu(), make(shape, dtype=dtype))
+        x.logical_not_().resize_(50).fill_(True)
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("shape", [(2,) * 9, (0, 2)])
+def test_mudnn_takes_the_gathers_that_our_kernel_cannot(shape):
+    x, index = torch.randn(shape), torch.randint(2, shape)
+    for _ in range(3):
+        assert x.cuda().gather(1, index.cuda()).cpu().equal(x.gather(1, index))

@@ -36,7 +36,9 @@ class Stream(torch.Stream):
         event.wait(self)
 
     def wait_stream(self, stream: torch.Stream) -> None:
-        self.wait_event(stream.record_event())
+        if not isinstance(stream, torch.Stream):  # torch's own would read any object as one.
+            raise TypeError(f"Expected a stream, but got {type(stream).__name__}.")
+        super().wait_stream(stream)
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = Event() if event is None else event

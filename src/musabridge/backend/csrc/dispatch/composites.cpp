@@ -27,6 +27,8 @@ bool counts_in_integers(Arguments arguments) {
   });
 }
 
+bool always(Arguments) { return true; }
+
 template <bool (*suits)(Arguments)>
 void run_composite(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto run = [&](auto...) {
@@ -40,6 +42,7 @@ void run_composite(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 void register_planned_composites() {
   torch::Library& aten = library("aten", c10::DispatchKey::PrivateUse1);
   register_boxed<run_composite<stays_on_its_device>>(aten, {"_to_copy", "clone"});
+  register_boxed<run_composite<always>>(aten, {"zeros", "ones"});
   register_boxed<run_composite<counts_in_integers>>(aten, {"arange", "arange.start", "arange.start_step"});
 }
 

@@ -25,9 +25,9 @@ void run_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(CPU, *stack);
 }
 
-c10::Device device_to_allocate_on(std::optional<c10::Device> device, std::optional<bool> pin_memory) {
+c10::DeviceIndex device_to_allocate_on(std::optional<c10::Device> device, std::optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
-  return {kMusa, checked_device(device ? device->index() : -1)};
+  return device ? device->index() : -1;
 }
 
 // In deterministic mode new memory is filled, so that reading it cannot change a run.
@@ -52,7 +52,7 @@ at::Tensor fresh(at::Tensor tensor) {
 at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
                  std::optional<c10::Device> device, std::optional<bool> pin_memory,
                  std::optional<at::MemoryFormat> format) {
-  const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
+  const OnDevice selected(device_to_allocate_on(device, pin_memory));
   return fresh(
       at::detail::empty_generic(sizes, &allocator(), kDenseKeys, c10::dtype_or_default(dtype), format));
 }
@@ -60,7 +60,7 @@ at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std
 at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::optional<at::ScalarType> dtype,
                          std::optional<at::Layout>, std::optional<c10::Device> device,
                          std::optional<bool> pin_memory) {
-  const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
+  const OnDevice selected(device_to_allocate_on(device, pin_memory));
   return fresh(at::detail::empty_strided_generic(sizes, strides, &allocator(), kDenseKeys,
                                                  c10::dtype_or_default(dtype)));
 }

@@ -44,7 +44,7 @@ void run_multi_tensor(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (!CheckedOperator::is_underway() && check_numbers(op, arguments)) checked.emplace(op.operator_name());
   if (are_alike(arguments) && kernel_route().serves(op)) {
     const c10::Device device = arguments[0].toListRef()[0].toTensor().device();
-    const c10::DeviceGuard on_device(device);
+    const OnDevice selected(device.index());
     if (kernel_route().run(op, *stack, device)) return;
   }
   op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);

@@ -37,8 +37,7 @@ bool run_kernel(Kernel kernel, const c10::OperatorHandle& op, Stack& stack) {
 void compute(const c10::OperatorHandle& op, Stack& stack, c10::function_ref<void(c10::Device)> long_way) {
   const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   const c10::Device device = common_device(op, arguments);
-  const c10::OptionalDeviceGuard on_device(guarded(Guard::operand_device) ? std::optional(device)
-                                                                          : std::nullopt);
+  const OnDevice selected(guarded(Guard::operand_device) ? device.index() : -1);
   // The operators that this one is made of are not the program's to differentiate or to autocast.
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);

@@ -1,7 +1,5 @@
 #include "allocator.h"
 
-#include <c10/core/DeviceGuard.h>
-
 #include <cstdlib>
 
 namespace musabridge {
@@ -241,7 +239,7 @@ void Allocator::await_other_streams(Block* block) {
   try {
     for (c10::Stream stream : std::exchange(block->other_streams, {})) {
       ++block->pending_events;
-      device.events.emplace_back(record_event(stream), block);
+      device.events.emplace_back(mark_end(stream), block);
     }
   } catch (const c10::Error&) {
     // A destructor must not throw. The device has failed, which its next use reports.
@@ -291,9 +289,9 @@ void Allocator::reclaim_finished(Device& device, bool wait) {
     for (Block* block : std::exchange(device.deferred, {})) await_other_streams(block);
   }
   device.events.remove_if([&](const auto& pending) {
-    const auto [event, block] = pending;
-    if (wait) MUSABRIDGE_CHECK(musaEventSynchronize(event));
-    if (!retire_if_reached(event)) return false;
+    const auto [mark, block] = pending;
+    if (wait) MUSABRIDGE_CHECK(musaEventSynchronize(mark.event));
+    if (!retire_if_reached(mark)) return false;
     if (--block->pending_events == 0) make_reusable(block);
     return true;
   });
@@ -305,7 +303,7 @@ void Allocator::release_unused_segments(Device& device) {
   for (Block* segment : std::set(device.segments)) {
     if (segment->state != Block::kFree || segment->is_split() || device.pool_users.contains(segment->pool))
       continue;
-    const c10::DeviceGuard guard(c10::Device(kMusa, segment->device));
+    const OnDevice selected(segment->device);
     if (const auto source = sources_.find(segment->pool); source != sources_.end()) {
       MUSABRIDGE_CHECK(musaDeviceSynchronize());
       source->second.free(segment->address, segment->size, segment->device, segment->stream);
@@ -384,7 +382,7 @@ void Allocator::resetPeakStats(c10::DeviceIndex device) {
 }
 
 std::pair<size_t, size_t> Allocator::getMemoryInfo(c10::DeviceIndex device) {
-  const c10::DeviceGuard guard(c10::Device(kMusa, checked_device(device)));
+  const OnDevice selected(checked_device(device));
   size_t free_bytes, total;
   MUSABRIDGE_CHECK(musaMemGetInfo(&free_bytes, &total));
   return {free_bytes, total};

@@ -108,7 +108,7 @@ class Allocator final : public c10::DeviceAllocator {
     // Freed during a capture, when the other streams that used them cannot be asked.
     std::vector<Block*> deferred;
     std::set<Block*, Block::BestFit> free_blocks;
-    std::list<std::pair<musaEvent_t, Block*>> events;
+    std::list<std::pair<Mark, Block*>> events;
     std::set<Block*> segments;
     size_t limit = SIZE_MAX;
     Stats stats;

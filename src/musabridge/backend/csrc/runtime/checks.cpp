@@ -2,7 +2,6 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/from_blob.h>
-#include <c10/core/DeviceGuard.h>
 #include <c10/util/env.h>
 
 #include "routing/csrc/failures.h"
@@ -59,7 +58,7 @@ struct Checks {
     if (const auto check = further_check.load()) check();
     for (const auto& [device, flags] : devices) {
       if (!may_have_failed() || !failure.empty()) break;
-      const c10::DeviceGuard guard(c10::Device(kMusa, device));
+      const OnDevice selected(device);
       if (const int64_t flag = flags.read()) failure = codes.decode(flag);
     }
     if (failure.empty()) return;
@@ -82,7 +81,7 @@ thread_local const c10::OperatorName* checked_operator = nullptr;
 template <class Wait, class Covers>
 void wait_and_read(c10::Device device, Wait wait, Covers covers) {
   const uint64_t queued = checks.queued;
-  const c10::DeviceGuard guard(device);
+  const OnDevice selected(device.index());
   MUSABRIDGE_CHECK(wait());
   std::lock_guard lock(checks.mutex);
   checks.raise_failure();
@@ -122,9 +121,9 @@ bool CheckedOperator::is_outermost(std::string_view name) {
 
 void run_check(c10::Device device, std::string_view message, int64_t size, const CheckWork& queue) {
   static const bool blocking = c10::utils::check_env("MUSA_LAUNCH_BLOCKING").value_or(false);
-  const c10::DeviceGuard guard(device);
+  const OnDevice selected(device.index());
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  const c10::Stream stream = current_stream();
+  const c10::Stream stream = current_stream(device.index());
   const bool captured = any_capture_underway() && is_capturing(stream);
   std::string text = checked_operator ? checked_operator->name : "an operator";
   text.append(": ").append(message);
@@ -181,7 +180,7 @@ void settle_checks_at_exit() {
 void forget_failed_checks() {
   std::lock_guard lock(checks.mutex);
   for (const auto& [device, flags] : checks.devices) {
-    const c10::DeviceGuard guard(c10::Device(kMusa, device));
+    const OnDevice selected(device);
     MUSABRIDGE_CHECK(musaDeviceSynchronize());
     flags.clear();
   }

@@ -1,7 +1,6 @@
 #include "graph.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 
 #if __has_include(<ATen/core/GraphImplInterface.h>)
@@ -139,7 +138,7 @@ void Graph::make_executable() {
       oldest.drop_executable();
     }
   }
-  const c10::DeviceGuard guard(c10::Device(kMusa, device_));
+  const OnDevice selected(device_);
   MUSABRIDGE_CHECK(musaGraphInstantiate(&executable_, graph, nullptr, nullptr, 0));
   place_by_use_ = graphs.by_use.insert(graphs.by_use.end(), this);
 }
@@ -160,7 +159,7 @@ void Graph::prepare_replay() {
 
 void Graph::replay_through(musaGraphExec_t executable) {
   handle();
-  const c10::DeviceGuard guard(c10::Device(kMusa, device_));
+  const OnDevice selected(device_);
   prepare_replay();
   MUSABRIDGE_CHECK(musaGraphLaunch(executable, handle_of(current_stream())));
   for (const auto& [owner, follow] : followers_) follow();
@@ -168,7 +167,7 @@ void Graph::replay_through(musaGraphExec_t executable) {
 
 void Graph::replay() {
   handle();
-  const c10::DeviceGuard guard(c10::Device(kMusa, device_));
+  const OnDevice selected(device_);
   prepare_replay();
   std::lock_guard lock(graphs.mutex);
   make_executable();

@@ -10,7 +10,7 @@ namespace {
 // Holding the storage, in place of recording an event on our own blocks, also protects memory that
 // someone else pinned.
 struct HeldMemory {
-  musaEvent_t event;
+  Mark mark;
   c10::Storage storage;
 };
 
@@ -18,7 +18,6 @@ class PinnedAllocator final : public at::HostAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     initialize();
-    release_finished();
     void* pointer = bytes ? take(std::bit_ceil(bytes)) : nullptr;
     return {pointer, pointer, &give_back, c10::Device(c10::kCPU)};
   }
@@ -28,9 +27,15 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
   void hold(HeldMemory memory) {
-    release_finished();
-    std::lock_guard lock(mutex_);
+    // A query costs as much as a small copy, so the runtime is asked only once there is enough to gain.
+    constexpr size_t kFewBytes = 1 << 20, kFewCopies = 16;
+    std::unique_lock lock(mutex_);
+    const bool is_worth_asking =
+        held_.size() >= kFewCopies ||
+        std::ranges::any_of(held_, [](const auto& each) { return each.storage.nbytes() > kFewBytes; });
     held_.push_back(std::move(memory));
+    lock.unlock();
+    if (is_worth_asking) release_finished();
   }
 
   // `hold` protects the memory of every queued copy.
@@ -57,9 +62,17 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
  private:
-  void* take(size_t size) {
+  void* take_cached(size_t size) {
     std::lock_guard lock(mutex_);
-    if (auto cached = cached_.extract(size)) return cached.mapped();
+    const auto cached = cached_.extract(size);
+    return cached ? cached.mapped() : nullptr;
+  }
+
+  void* take(size_t size) {
+    if (void* cached = take_cached(size)) return cached;
+    release_finished();
+    if (void* cached = take_cached(size)) return cached;
+    std::lock_guard lock(mutex_);
     const OutsideCapture outside;
     void* pointer;
     if (const musaError_t error = musaHostAlloc(&pointer, size, musaHostAllocPortable)) {
@@ -82,7 +95,7 @@ class PinnedAllocator final : public at::HostAllocator {
   void release_finished() {
     std::list<HeldMemory> finished;  // Dies after the lock, since freeing a storage takes that too.
     std::lock_guard lock(mutex_);
-    while (!held_.empty() && retire_if_reached(held_.front().event)) {
+    while (!held_.empty() && retire_if_reached(held_.front().mark)) {
       finished.splice(finished.end(), held_, held_.begin());
     }
   }
@@ -108,7 +121,7 @@ bool is_pinned(const void* pointer) {
 
 void hold_until_done(c10::Storage host_memory, c10::Stream stream) {
   if (Graph* graph = Graph::capturing()) return graph->hold(std::move(host_memory));
-  PinnedAllocator::instance().hold({record_event(stream), std::move(host_memory)});
+  PinnedAllocator::instance().hold({mark_end(stream), std::move(host_memory)});
 }
 
 }  // namespace musabridge

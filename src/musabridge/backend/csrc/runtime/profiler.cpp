@@ -1,5 +1,4 @@
 // Lets torch's profiler time each operator on the device, with a pair of events.
-#include <c10/core/DeviceGuard.h>
 #include <c10/util/ApproximateClock.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
@@ -39,7 +38,7 @@ struct Timers final : torch::profiler::impl::ProfilerStubs {
 
   void onEachDevice(std::function<void(int)> action) const override {
     for (c10::DeviceIndex device = 0; device < device_count(); ++device) {
-      const c10::DeviceGuard guard(c10::Device(kMusa, device));
+      const OnDevice selected(device);
       action(device);
     }
   }

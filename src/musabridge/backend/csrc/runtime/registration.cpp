@@ -1,6 +1,5 @@
 // torch's two interfaces to a device: the guard and the hooks.
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <c10/core/DeviceGuard.h>
 
 #include "checks.h"
 #include "graph.h"
@@ -64,7 +63,7 @@ struct GuardImpl final : c10::impl::DeviceGuardImplInterface {
   }
 
   bool queryStream(const c10::Stream& stream) const override {
-    const c10::DeviceGuard guard(stream.device());
+    const OnDevice selected(stream.device_index());
     return is_done(musaStreamQuery(handle_of(stream)));
   }
 
@@ -78,7 +77,7 @@ struct GuardImpl final : c10::impl::DeviceGuardImplInterface {
               const c10::EventFlag flag) const override {
     TORCH_CHECK(device == -1 || device == stream.device_index(), "Event device index ", int{device},
                 " does not match recording stream's device index ", int{stream.device_index()}, ".");
-    const c10::DeviceGuard guard(stream.device());
+    const OnDevice selected(stream.device_index());
     if (!*event) {
       if ((*event = std::exchange(event_to_adopt, nullptr))) return;
       const unsigned flags =
@@ -89,7 +88,7 @@ struct GuardImpl final : c10::impl::DeviceGuardImplInterface {
   }
 
   void block(void* event, const c10::Stream& stream) const override {
-    const c10::DeviceGuard guard(stream.device());
+    const OnDevice selected(stream.device_index());
     if (event) MUSABRIDGE_CHECK(musaStreamWaitEvent(handle_of(stream), as_event(event), 0));
   }
 
@@ -156,7 +155,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
-  const c10::DeviceGuard guard(storage.device());
+  const OnDevice selected(storage.device().index());
   c10::DataPtr data = allocator().allocate(bytes);
   if (storage.data()) allocator().copy_data(data.get(), storage.data(), std::min(bytes, storage.nbytes()));
   storage.set_data_ptr_noswap(std::move(data));

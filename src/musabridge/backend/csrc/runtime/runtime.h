@@ -19,11 +19,34 @@ bool is_in_bad_fork();
 c10::DeviceIndex checked_device(c10::DeviceIndex device);
 void set_device(c10::DeviceIndex device);
 
+// Selects a device for a scope. c10's guard asks the runtime for the device a second time, at its end.
+class OnDevice {
+ public:
+  explicit OnDevice(c10::DeviceIndex device) : previous_(current_device()) {
+    is_changed_ = device != -1 && device != previous_;
+    if (is_changed_) set_device(device);
+  }
+  OnDevice(const OnDevice&) = delete;
+  ~OnDevice() {
+    if (is_changed_) (void)musaSetDevice(previous_);
+  }
+
+ private:
+  c10::DeviceIndex previous_;
+  bool is_changed_;
+};
+
 // Interprets the answer to a stream or event query.
 bool is_ready(musaError_t query);
-musaEvent_t record_event(c10::Stream stream);
-// If the event has been reached, destroys it and says so.
-bool retire_if_reached(musaEvent_t event);
+
+// A place in a stream. Its holder retires it, which saves the event for the next mark, or destroys the event.
+struct Mark {
+  musaEvent_t event;
+  c10::DeviceIndex device;
+};
+Mark mark_end(c10::Stream stream);
+// If the stream has reached the mark, takes back its event and says so.
+bool retire_if_reached(Mark mark);
 
 // Whether some graph of this backend is being captured, on any stream.
 bool any_capture_underway();

@@ -1,7 +1,5 @@
 #include "sharing.h"
 
-#include <c10/core/DeviceGuard.h>
-
 #include <cstring>
 
 #include "allocator.h"
@@ -73,7 +71,7 @@ void unmap_segment(const Borrowed& borrowed) {
   std::lock_guard lock(borrowings.mutex);
   const auto found = borrowings.mappings.find(borrowed.segment);
   if (found == borrowings.mappings.end() || --found->second.users > 0) return;
-  const c10::DeviceGuard guard(c10::Device(kMusa, borrowed.segment.first));
+  const OnDevice selected(borrowed.segment.first);
   MUSABRIDGE_CHECK(musaIpcCloseMemHandle(borrowings.mappings.extract(found).mapped().address));
 }
 
@@ -81,7 +79,7 @@ void unmap_segment(const Borrowed& borrowed) {
 void give_back(const Borrowed& borrowed) {
   try {
     for (c10::Stream stream : borrowed.streams) {
-      const c10::DeviceGuard guard(stream.device());
+      const OnDevice selected(stream.device_index());
       MUSABRIDGE_CHECK(musaStreamSynchronize(handle_of(stream)));
     }
     unmap_segment(borrowed);
@@ -148,7 +146,7 @@ Loan lend(const c10::Storage& storage) {
   TORCH_CHECK(
       storage.data_ptr().get_deleter() != delete_borrowed,
       "Attempted to send a GPU tensor received from another process.\n  Remedy: send tensor.clone().");
-  const c10::DeviceGuard guard(storage.device());
+  const OnDevice selected(storage.device().index());
   void* address = storage.mutable_data();  // A lazy clone gets its own memory here.
   synchronize_stream(current_stream());
   return allocator().lend(address);
@@ -156,7 +154,7 @@ Loan lend(const c10::Storage& storage) {
 
 c10::Storage borrow(const Loan& loan, size_t bytes, c10::DeviceIndex device) {
   const auto segment = from_bytes<SharedSegment>(loan.segment);
-  const c10::DeviceGuard guard(c10::Device(kMusa, checked_device(device)));
+  const OnDevice selected(checked_device(device));
   const c10::Stream stream = current_stream();
   std::unique_ptr<Borrowed> borrowed(
       new Borrowed{Ledger::open(loan.ledger), loan.ticket, {stream.device_index(), loan.segment}, {stream}});
@@ -189,7 +187,7 @@ void collect_loans() {
 }
 
 musaEvent_t create_shared_event(c10::DeviceIndex device, bool blocking) {
-  const c10::DeviceGuard guard(c10::Device(kMusa, checked_device(device)));
+  const OnDevice selected(checked_device(device));
   const unsigned flags =
       musaEventInterprocess | musaEventDisableTiming | (blocking ? musaEventBlockingSync : 0);
   musaEvent_t event;
@@ -198,14 +196,14 @@ musaEvent_t create_shared_event(c10::DeviceIndex device, bool blocking) {
 }
 
 musaEvent_t open_shared_event(c10::DeviceIndex device, const std::string& handle) {
-  const c10::DeviceGuard guard(c10::Device(kMusa, checked_device(device)));
+  const OnDevice selected(checked_device(device));
   musaEvent_t event;
   MUSABRIDGE_CHECK(musaIpcOpenEventHandle(&event, from_bytes<musaIpcEventHandle_t>(handle)));
   return event;
 }
 
 std::string share_event(c10::DeviceIndex device, musaEvent_t event) {
-  const c10::DeviceGuard guard(c10::Device(kMusa, checked_device(device)));
+  const OnDevice selected(checked_device(device));
   musaIpcEventHandle_t handle = {};
   MUSABRIDGE_CHECK(musaIpcGetEventHandle(&handle, event));
   return to_bytes(handle);

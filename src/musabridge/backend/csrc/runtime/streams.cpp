@@ -1,6 +1,4 @@
 // Current and pooled streams, and events that mark a place in one.
-#include <c10/core/DeviceGuard.h>
-
 #include "runtime.h"
 
 namespace musabridge {
@@ -13,6 +11,24 @@ struct StreamPool {
   std::array<musaStream_t, 32> streams = {};
   size_t taken = 0;
 };
+
+struct SpareEvents {
+  std::mutex mutex;
+  std::vector<musaEvent_t> of_device[kMaxDevices];
+}& spare = *new SpareEvents;
+
+musaEvent_t spare_event(c10::DeviceIndex device) {
+  std::lock_guard lock(spare.mutex);
+  std::vector<musaEvent_t>& events = spare.of_device[device];
+  musaEvent_t event;
+  if (events.empty()) {
+    MUSABRIDGE_CHECK(musaEventCreateWithFlags(&event, musaEventDisableTiming));
+  } else {
+    event = events.back();
+    events.pop_back();
+  }
+  return event;
+}
 
 }  // namespace
 
@@ -32,7 +48,7 @@ c10::Stream pooled_stream(int priority, c10::DeviceIndex device) {
   static std::mutex mutex;
   static std::map<std::pair<c10::DeviceIndex, int>, StreamPool> pools;
   device = checked_device(device);
-  const c10::DeviceGuard guard(c10::Device(kMusa, device));
+  const OnDevice selected(device);
   int least, greatest;
   MUSABRIDGE_CHECK(musaDeviceGetStreamPriorityRange(&least, &greatest));
   priority = std::clamp(priority, greatest, least);
@@ -43,18 +59,18 @@ c10::Stream pooled_stream(int priority, c10::DeviceIndex device) {
   return stream_from(stream, device);
 }
 
-musaEvent_t record_event(c10::Stream stream) {
-  const c10::DeviceGuard guard(stream.device());
-  musaEvent_t event;
-  MUSABRIDGE_CHECK(musaEventCreateWithFlags(&event, musaEventDisableTiming));
+Mark mark_end(c10::Stream stream) {
+  const OnDevice selected(stream.device_index());
+  const musaEvent_t event = spare_event(stream.device_index());
   MUSABRIDGE_CHECK(musaEventRecord(event, handle_of(stream)));
-  return event;
+  return {event, stream.device_index()};
 }
 
-bool retire_if_reached(musaEvent_t event) {
+bool retire_if_reached(Mark mark) {
   const OutsideCapture outside;
-  if (!is_ready(musaEventQuery(event))) return false;
-  MUSABRIDGE_CHECK(musaEventDestroy(event));
+  if (!is_ready(musaEventQuery(mark.event))) return false;
+  std::lock_guard lock(spare.mutex);
+  spare.of_device[mark.device].push_back(mark.event);
   return true;
 }
 

@@ -23,7 +23,7 @@ void check(mcclResult_t result, const char* action);
 // A place in a stream.
 class Marker {
  public:
-  explicit Marker(c10::Stream stream) : event_(record_event(stream)) {}
+  explicit Marker(c10::Stream stream) : event_(mark_end(stream).event) {}
   Marker(const Marker&) = delete;
   ~Marker();
   bool is_reached() const;

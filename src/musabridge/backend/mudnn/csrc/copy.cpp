@@ -45,7 +45,7 @@ void copy_bytes(const Tensor& to, const Tensor& from) {
 
 // To or from the host.
 void transfer(const Tensor& to, const Tensor& from, musaMemcpyKind kind, bool non_blocking) {
-  const c10::Stream stream = current_stream();
+  const c10::Stream stream = current_stream((to.is_cpu() ? from : to).get_device());
   const Tensor& host = to.is_cpu() ? to : from;
   const bool is_queued = non_blocking && is_pinned(host.const_data_ptr());
   if (!is_queued) {
@@ -125,7 +125,7 @@ void download(const Tensor& to, const Tensor& from, bool non_blocking) {
 
 void copy_between_devices(const Tensor& to, const Tensor& from) {
   for (const Tensor& side : {to, from}) {
-    const c10::DeviceGuard guard(side.device());
+    const OnDevice selected(side.get_device());
     refuse_capture("A copy between two GPUs", "the host would have to wait", "do it outside the graph");
   }
   const Tensor source = from.contiguous();
@@ -139,7 +139,7 @@ void copy_between_devices(const Tensor& to, const Tensor& from) {
 }
 
 void copy_stored(const Tensor& to, const Tensor& from, bool non_blocking) {
-  const c10::DeviceGuard guard(from.is_cpu() ? to.device() : from.device());
+  const OnDevice selected((from.is_cpu() ? to : from).get_device());
   if (to.device() != from.device()) spoil_plan();
   if (from.is_cpu()) return upload(to, from, non_blocking);
   if (to.is_cpu()) return download(to, from, non_blocking);
