@@ -25,7 +25,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from serving.server import NAME, serving, under
 from serving.tiny import save_tokenizer
 
-TARGET, ROUNDS, WORDS = 0.90, 5, 128256
+TARGET, ROUNDS, WORDS = 0.90, 15, 128256
 # Requests at once, and the tokens of each one's prompt and answer.
 LOADS = {"64 requests": (64, 512, 128), "1 request": (1, 512, 128)}
 OPTIONS = """
