@@ -43,6 +43,25 @@ assert (out.cpu() != expected).sum() <= 2
 torch.testing.assert_close(out.cpu(), expected)
 """
 
+ALIASED = """
+import torch, triton, triton.language as tl
+from triton.language import store
+
+power = tl.exp2
+
+@triton.jit
+def compute(x, out):
+    store(out + tl.program_id(0), power(tl.load(x + tl.program_id(0))))
+
+def grid(arguments):
+    arguments["x"] = arguments["x"] + 1
+    return (arguments["x"].numel(),)
+
+x, out = torch.arange(3.0, device="cuda"), torch.zeros(3, device="cuda")
+compute[grid](x, out)
+assert out.round().tolist() == [2, 4, 8], out
+"""
+
 COMPILED = """
 import copy, sys, torch
 from torch._inductor import metrics
@@ -89,4 +108,9 @@ def test_a_triton_kernel_runs_on_the_current_stream(tmp_path):
 
 def test_a_captured_kernel_follows_a_pointer_and_computes_in_bfloat16(tmp_path):
     (tmp_path / "program.py").write_text(AS_ON_A_GPU)
+    cli("run", "--emulate", EMULATOR, tmp_path / "program.py")
+
+
+def test_a_kernel_calls_aliases_and_its_grid_replaces_an_argument(tmp_path):
+    (tmp_path / "program.py").write_text(ALIASED)
     cli("run", "--emulate", EMULATOR, tmp_path / "program.py")

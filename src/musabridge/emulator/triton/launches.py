@@ -17,6 +17,7 @@ from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal
 
 _Function = ctypes.CFUNCTYPE(None)
+_LANGUAGE = ("triton.language.core", "triton.language.math")
 # The interpreter's state is global.
 _one_at_a_time = threading.RLock()
 # What graphs call, for as long as any might be replayed, and the errors of the current replay.
@@ -53,14 +54,19 @@ def _replay_and_wait(original: Callable[..., Any], *args: Any) -> None:
         raise _failures.pop()
 
 
-def _frozen(interpreter: Any, original: Any, executor: Any, args: Any, kwargs: Any) -> Callable[[], object]:
-    """As in a real capture, the launch keeps addresses and its grid, and no tensor."""
+def _settle_grid(executor: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Gives the arguments by name. As on a GPU, the grid's function sees them, and may replace some."""
     names = inspect.getfullargspec(executor.fn).args
     given = inspect.getcallargs(
         executor.fn, *args, **{name: kwargs[name] for name in names if name in kwargs}
     )
     if callable(executor.grid):
         executor.grid = executor.grid(given)
+    return given
+
+
+def _frozen(interpreter: Any, original: Any, executor: Any, given: dict[str, Any]) -> Callable[[], object]:
+    """As in a real capture, the launch keeps addresses and no tensor."""
     values = {
         name: value if name in executor.constexprs else interpreter._implicit_cvt(value)
         for name, value in given.items()
@@ -71,8 +77,9 @@ def _frozen(interpreter: Any, original: Any, executor: Any, args: Any, kwargs: A
 def _launch(interpreter: Any, original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> None:
     musa = torch.musa  # type: ignore[attr-defined]
     device, stream = musa.current_device(), musa.current_stream()
+    given = _settle_grid(executor, args, kwargs)
     if musa.is_current_stream_capturing():
-        run = _frozen(interpreter, original, executor, args, kwargs)
+        run = _frozen(interpreter, original, executor, given)
         _captured.append(node := _Function(lambda: _as_kernel(device, run, _failures)))
         if status := _runtime().musaLaunchHostFunc(ctypes.c_void_p(stream.musa_stream), node, None):
             raise MusabridgeError(f"A Triton kernel's capture gave error {status}.", "Capture it again.")
@@ -80,16 +87,29 @@ def _launch(interpreter: Any, original: Any, executor: Any, /, *args: Any, **kwa
     # On the caller's thread, where a debugger can step through the kernel.
     stream.synchronize()
     failures: list[BaseException] = []
-    _as_kernel(device, lambda: original(executor, *args, **kwargs), failures)
+    _as_kernel(device, lambda: original(executor, **given), failures)
     if failures:
         raise failures.pop()
 
 
-def _prepare_once(original: Callable[[Any], Any], function: Any) -> Any:
+def _call_by_name(tl: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(tl, name)(*args, **kwargs)
+
+
+def _follow_aliases(tl: Any, namespace: dict[str, Any]) -> None:
+    """The interpreter patches `tl.exp`, and would miss a module's own `exp = tl.exp`."""
+    for alias, value in list(namespace.items()):
+        if inspect.isfunction(value) and value.__module__ in _LANGUAGE and hasattr(tl, value.__name__):
+            namespace[alias] = functools.partial(_call_by_name, tl, value.__name__)
+
+
+def _prepare_once(tl: Any, original: Callable[[Any], Any], function: Any) -> Any:
     """The interpreter patches the language again at each call of a function, which takes most of its time."""
     if function.__module__ in _prepared:
         return None
     _prepared.add(function.__module__)
+    if not function.__module__.startswith("triton."):
+        _follow_aliases(tl, function.__globals__)
     return original(function)
 
 
@@ -97,6 +117,6 @@ def apply(journal: Journal, interpreter: Any) -> None:
     executor = interpreter.GridExecutor
     journal.replace(executor, "_init_args_hst", lambda _, args, kwargs: (args, kwargs))
     journal.replace(executor, "_restore_args_dev", lambda *_: None)
-    journal.wrap(interpreter, "_patch_lang", _prepare_once)
+    journal.wrap(interpreter, "_patch_lang", functools.partial(_prepare_once, interpreter.tl))
     journal.wrap(executor, "__call__", functools.partial(_launch, interpreter))
     journal.wrap(torch.musa.MUSAGraph, "replay", _replay_and_wait)  # type: ignore[attr-defined]
