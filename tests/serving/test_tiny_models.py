@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import random
+import re
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -18,12 +20,35 @@ OPTIONS = """
 """.split()
 # The provider and the number of cards.
 MACHINES = ("cpu-1", "cpu-2", "torch_musa-1", "torch_musa-2") if EMULATOR == "cpu" else (f"{EMULATOR}-1",)
-# By model, its dtype and how far a token's log-probability may be off. fp8 also rounds the activations.
+
+
+class Case(NamedTuple):
+    model: str
+    options: str = ""
+    dtype: str = "float32"
+    # How far a token's log-probability may be off.
+    tolerance: float = 2e-3
+    emulators: str = "cpu nvidia"
+
+
+# Dynamo cannot trace Triton's interpreter, which these would call from compiled code.
+EAGER_ON_CPU = "--enforce-eager" * (EMULATOR == "cpu")
 FURTHER = {
-    "mla": ("bfloat16", 0.15),
-    "gptq": ("float16", 0.03),
-    "awq": ("float16", 0.03),
-    "fp8": ("bfloat16", 0.3),
+    "mla": Case("mla", "", "bfloat16", 0.15),
+    "gptq": Case("gptq", "", "float16", 0.03),
+    "awq": Case("awq", EAGER_ON_CPU, "float16", 0.03),
+    # It also rounds the activations.
+    "fp8": Case("fp8", "", "bfloat16", 0.3),
+    "window": Case("window"),
+    "shared_expert": Case("shared_expert"),
+    "mamba": Case("mamba"),
+    "mamba2": Case("mamba2", EAGER_ON_CPU),
+    # The interpreter cannot run its kernels.
+    "linear_attention": Case("linear_attention", "", "bfloat16", 0.15, "nvidia"),
+    "offloaded": Case("dense", "--cpu-offload-gb 1"),
+    # These need two cards.
+    "pipeline": Case("deep", "-pp 2", emulators="cpu"),
+    "expert_parallel": Case("moe", "-tp 2 --enable-expert-parallel", emulators="cpu"),
 }
 
 
@@ -112,13 +137,20 @@ def test_a_stream_gives_the_same_tokens(server):
     assert len(pieces) > 1 and "".join(pieces) == server.complete(prompt_of(6), 3).choices[0].text
 
 
-@pytest.mark.parametrize("kind", FURTHER)
-def test_latent_attention_and_quantized_weights(kind, tmp_path):
-    dtype, tolerance = FURTHER[kind]
-    # Dynamo cannot trace the interpreter, and AWQ's product calls a Triton kernel from compiled code.
-    options = ["--enforce-eager"] * (kind == "awq" and EMULATOR == "cpu")
-    with started(tmp_path, kind, *options, dtype=dtype, tolerance=tolerance) as server:
+@pytest.mark.parametrize("name", [name for name, case in FURTHER.items() if EMULATOR in case.emulators])
+def test_further_models_and_options(name, tmp_path):
+    model, options, dtype, tolerance, _ = FURTHER[name]
+    with started(tmp_path, model, *options.split(), dtype=dtype, tolerance=tolerance) as server:
         server.check(prompt_of(40), server.complete(prompt_of(40)).choices[0])
+
+
+def test_drafts_are_checked_by_the_model(tmp_path):
+    config = '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 1}'
+    with started(tmp_path, "dense", "--speculative-config", config) as server:
+        prompt = list(range(110))  # Most words that follow are in it, and so start a draft.
+        server.check(prompt, server.complete(prompt, 8).choices[0])
+        metrics = server.client.get(str(server.client.base_url.join("/metrics")), cast_to=str)
+        assert float(re.search(r"(?m)^vllm:spec_decode_num_drafts_total\S* (.*)", metrics)[1]) > 0
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,38 @@ _SHAPE = {
     "eos_token_id": None,
 }
 _LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 32, "v_head_dim": 32}
+_EXPERTS = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 64,
+}
+_STATE = {
+    "vocab_size": WORDS,
+    "hidden_size": 64,
+    "num_hidden_layers": 1,
+    "initializer_range": 0.15,
+    "eos_token_id": None,
+}
 # vLLM gives Llama to its second model runner, and Mixtral to its first.
 CONFIGS = {
     "dense": lambda: transformers.LlamaConfig(**_SHAPE),
     "moe": lambda: transformers.MixtralConfig(**_SHAPE, num_local_experts=4, num_experts_per_tok=2),
+    "deep": lambda: transformers.LlamaConfig(**_SHAPE | {"num_hidden_layers": 2}),
+    "window": lambda: transformers.MistralConfig(**_SHAPE, sliding_window=16),
+    "shared_expert": lambda: transformers.Qwen2MoeConfig(**_SHAPE, **_EXPERTS),
+    "mamba": lambda: transformers.MambaConfig(**_STATE),
+    "mamba2": lambda: transformers.Mamba2Config(
+        **_STATE, num_heads=4, head_dim=32, n_groups=1, state_size=16, chunk_size=16
+    ),
+    "linear_attention": lambda: transformers.Qwen3NextConfig(
+        **_SHAPE | {"num_hidden_layers": 2, "initializer_range": 0.08},
+        **_EXPERTS,
+        head_dim=32,
+        linear_num_key_heads=2,
+        linear_num_value_heads=2,
+        layer_types=["linear_attention", "full_attention"],
+    ),
     "mla": lambda: transformers.DeepseekV3Config(
         **_SHAPE | {"num_key_value_heads": 4, "initializer_range": 0.08},
         **_LATENT,
