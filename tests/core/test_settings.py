@@ -31,3 +31,16 @@ def test_switches(value, is_on):
 def test_a_misspelt_switch_is_an_error():
     with pytest.raises(MusabridgeError, match="MUSABRIDGE_NO_FALLBACK='ture'"):
         settings.flag(settings.NO_FALLBACK, {settings.NO_FALLBACK: "ture"})
+
+
+@pytest.mark.parametrize(("value", "expected"), [("", None), ("3", 3)])
+def test_a_count_is_read(value, expected, monkeypatch):
+    monkeypatch.setenv(settings.JOBS, value)
+    assert settings.count(settings.JOBS) == expected
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "all", "2.5"])
+def test_anything_else_is_no_count(value, monkeypatch):
+    monkeypatch.setenv(settings.JOBS, value)
+    with pytest.raises(MusabridgeError, match=r"MAX_JOBS=.* is not a count"):
+        settings.count(settings.JOBS)

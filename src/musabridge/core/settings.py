@@ -82,7 +82,7 @@ EXCLUDED_FOLDERS = (
     _variable(_BUILDING, "TORCHADA_EXCLUDE_DIRS", "The same."),
 )
 MCC = _variable(_BUILDING, "PYTORCH_MCC", "The command to run in place of the SDK's `mcc`.")
-JOBS = _variable(_BUILDING, "MAX_JOBS", "How many files torch and `check --compile` compile at once.")
+JOBS = _variable(_BUILDING, "MAX_JOBS", "How many files torch, `install` and `check --compile` compile at once.")
 NVCC_FLAGS = (
     _variable(_BUILDING, "NVCC_PREPEND_FLAGS", "Flags that go before those of each `nvcc` command."),
     _variable(_BUILDING, "NVCC_APPEND_FLAGS", "Flags that go after them."),
@@ -128,6 +128,15 @@ def flag(variable: str, environment: Mapping[str, str] = os.environ) -> bool:
     if value.lower() not in (*_ON, *_OFF):
         raise MusabridgeError(f"{variable}={value!r} is neither on nor off.", "Use 1 or 0.")
     return value.lower() in _ON
+
+
+def count(variable: str) -> int | None:
+    value = os.environ.get(variable)
+    if value and not (value.isdecimal() and int(value)):
+        raise MusabridgeError(
+            f"{variable}={value!r} is not a count.", "Give a number from 1 up, or unset it."
+        )
+    return int(value) if value else None
 
 
 def names(variable: str, environment: Mapping[str, str] = os.environ) -> list[str]:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from musabridge.build.command import PROJECT
 from musabridge.core import settings
-from musabridge.core.errors import MusabridgeError
 from musabridge.core.provider import Provider
 from musabridge.cuda_home import extensions
 from musabridge.cuda_home.home import NVCC
@@ -78,9 +77,4 @@ def _torchs_flags() -> list[str]:
 
 
 def _jobs() -> int:
-    text = os.environ.get(settings.JOBS) or str(len(os.sched_getaffinity(0)))
-    if not (text.isdecimal() and int(text)):
-        raise MusabridgeError(
-            f"{settings.JOBS}={text!r} is not a count.", "Give a number from 1 up, or unset it."
-        )
-    return int(text)
+    return settings.count(settings.JOBS) or len(os.sched_getaffinity(0))

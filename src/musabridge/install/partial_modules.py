@@ -115,7 +115,7 @@ def _torch_includes() -> list[str]:
 
 
 def _jobs() -> int:
-    if (asked := os.environ.get(settings.JOBS, "")).isdecimal():
-        return max(1, int(asked))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(len(os.sched_getaffinity(0)), memory // _BYTES_PER_JOB))
+    return settings.count(settings.JOBS) or max(
+        1, min(len(os.sched_getaffinity(0)), memory // _BYTES_PER_JOB)
+    )
