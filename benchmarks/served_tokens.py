@@ -86,7 +86,7 @@ def main(baseline: list[str]) -> int:
                 map(statistics.median, zip(*side, strict=True)) for side in zip(*rounds[1:], strict=True)
             )
             print(
-                f"{name}: {musa:.0f} tokens/s, {musa / cuda:.2f} of CUDA's {cuda:.0f} (target {TARGET}); "
+                f"{name}: {musa:.0f} tokens/s, {musa / cuda:.3f} of CUDA's {cuda:.0f} (target {TARGET}); "
                 f"first token in {musa_first * 1e3:.1f} ms, CUDA's in {cuda_first * 1e3:.1f} ms"
             )
             is_missed |= musa < TARGET * cuda
