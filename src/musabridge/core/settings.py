@@ -82,7 +82,8 @@ EXCLUDED_FOLDERS = (
     _variable(_BUILDING, "TORCHADA_EXCLUDE_DIRS", "The same."),
 )
 MCC = _variable(_BUILDING, "PYTORCH_MCC", "The command to run in place of the SDK's `mcc`.")
-JOBS = _variable(_BUILDING, "MAX_JOBS", "How many files torch, `install` and `check --compile` compile at once.")
+JOBS = _variable(_BUILDING, "MAX_JOBS",
+    "How many files torch, `install` and `check --compile` compile at once.")
 NVCC_FLAGS = (
     _variable(_BUILDING, "NVCC_PREPEND_FLAGS", "Flags that go before those of each `nvcc` command."),
     _variable(_BUILDING, "NVCC_APPEND_FLAGS", "Flags that go after them."),

@@ -150,7 +150,7 @@ def _interface(journal: Journal) -> None:
         return
     members = {name: staticmethod(getattr(torch.cuda, name)) for name in _INTERFACE_FUNCTIONS}
     for_inductor: dict[str, Any] = {
-        "get_raw_stream": torch._C._cuda_getCurrentRawStream,
+        "get_raw_stream": lambda index: torch._C._cuda_getCurrentRawStream(index),
         "exchange_device": torch.cuda._exchange_device,
         "maybe_exchange_device": torch.cuda._maybe_exchange_device,
         "get_compute_capability": lambda device=None: int(
