@@ -45,7 +45,7 @@ class Trial:
         self._words += [f"-I{folder}" for folder in folders]
 
     def findings(self, sources: Sequence[Path]) -> list[Finding]:
-        with ThreadPoolExecutor(_jobs()) as pool:
+        with ThreadPoolExecutor(settings.count(settings.JOBS) or len(os.sched_getaffinity(0))) as pool:
             results = pool.map(lambda job: self._compile(*job), product(sources, self._targets))
             return list(dict.fromkeys(finding for found in results for finding in found))
 
@@ -74,7 +74,3 @@ def _torchs_flags() -> list[str]:
     # torch has no constant for the C++ standard that it asks for, so we read it from the source.
     standard = max(re.findall(r"-std=c\+\+\d\d", Path(cpp_extension.__file__).read_text(encoding="utf-8")))
     return [*cpp_extension.COMMON_NVCC_FLAGS, standard, "-DTORCH_EXTENSION_NAME=checked"]
-
-
-def _jobs() -> int:
-    return settings.count(settings.JOBS) or len(os.sched_getaffinity(0))

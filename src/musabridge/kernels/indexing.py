@@ -46,6 +46,11 @@ def _is_among(x: Tensor, *others: Tensor | None) -> bool:
     return any(each is not None and shares_memory(x, each) for each in others)
 
 
+def _place_for(shape: Sequence[int], like: Tensor) -> Tensor:
+    out = offered(shape, like.dtype)
+    return like.new_empty(shape) if out is None else out
+
+
 class _Selection:
     """An advanced index, with the shape of what it selects."""
 
@@ -102,9 +107,7 @@ def _selects(x: Tensor, indices: Sequence[Tensor | None]) -> bool:
 @serves("index.Tensor", needs=_NEEDS, accepts=_selects)
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     selection = _Selection(x, indices)
-    out = offered(selection.shape, x.dtype)
-    out = x.new_empty(selection.shape) if out is None else out
-    selection.run(Action.READ, out, x)
+    selection.run(Action.READ, out := _place_for(selection.shape, x), x)
     return out
 
 
@@ -268,9 +271,7 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 @serves("gather", needs=_NEEDS, accepts=lambda x, dim, index: _scatters(x, dim, index, None))
 def _gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    out = offered(index.shape, x.dtype)
-    out = x.new_empty(index.shape) if out is None else out
-    along(Action.READ, x, dim, index, out)
+    along(Action.READ, x, dim, index, out := _place_for(index.shape, x))
     return out
 
 

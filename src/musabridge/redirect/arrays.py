@@ -15,7 +15,7 @@ from musabridge.core.errors import MusabridgeError
 from musabridge.patching import Journal, patch
 from musabridge.redirect.compiled import extension
 from musabridge.redirect.forwarding import musa
-from musabridge.redirect.loaded import locate
+from musabridge.redirect.loaded import runtime
 
 _NATIVE: Any = torch._C._VariableFunctions
 # By NumPy's letter and number of bytes.
@@ -28,19 +28,14 @@ _DTYPES = {
 _UNREGISTERED, _ON_DEVICE = 0, 2
 
 
-@functools.cache
-def _runtime() -> ctypes.CDLL:
-    return ctypes.CDLL(locate("musart"))
-
-
 def _attributes(address: int) -> tuple[int, int]:
     """The kind of memory at `address`, and its device.
 
     They are the first two fields of the runtime's structure.
     """
     fields = (ctypes.c_int * 64)()
-    if _runtime().musaPointerGetAttributes(fields, ctypes.c_void_p(address)):
-        _runtime().musaGetLastError()  # Clears the error, which the next launch would otherwise report.
+    if runtime().musaPointerGetAttributes(fields, ctypes.c_void_p(address)):
+        runtime().musaGetLastError()  # Clears the error, which the next launch would otherwise report.
         return _UNREGISTERED, -1
     return fields[0], fields[1]
 

@@ -1,5 +1,7 @@
 """Which file one of the SDK's libraries is, in this process."""
 
+import ctypes
+import functools
 import os
 import re
 from pathlib import Path
@@ -22,3 +24,8 @@ def locate(name: str) -> str:
         if library_name(path := line.split(maxsplit=5)[-1]) == name:
             return path
     return str(find_library(name) or f"lib{name}.so")
+
+
+@functools.cache
+def runtime() -> ctypes.CDLL:
+    return ctypes.CDLL(locate("musart"))

@@ -6,8 +6,8 @@ from typing import Any
 
 from musabridge.core.architectures import architecture_for, cuda_capability
 from musabridge.core.cards import identity
+from musabridge.redirect import loaded
 from musabridge.redirect.forwarding import musa
-from musabridge.redirect.loaded import locate
 
 # torch_musa reports seven properties. The runtime has the rest, under CUDA's numbers.
 ATTRIBUTES = {
@@ -25,7 +25,7 @@ _WITNESSES = ("multi_processor_count", "major", "minor")
 def _attributes(index: int) -> dict[str, int]:
     """Those that the runtime tells and that can be trusted."""
     try:
-        runtime = ctypes.CDLL(locate("musart"))
+        runtime = loaded.runtime()
     except OSError:
         return {}
     told, value = {}, ctypes.c_int()

@@ -17,7 +17,7 @@ from musabridge.core.architectures import architecture_for
 from musabridge.core.sdk import find_card
 from musabridge.redirect import forwarding
 from musabridge.redirect.forwarding import musa
-from musabridge.redirect.loaded import locate
+from musabridge.redirect.loaded import runtime
 from musabridge.redirect.properties import CudaDeviceProperties
 from musabridge.selftest import flash, habits, observing, routes, sharing, twins_and_groups
 from musabridge.selftest.check import Check, NotApplicableError, expect, named, run_python
@@ -162,8 +162,7 @@ def pageable_upload() -> None:
 def mapped_memory() -> None:
     """vLLM hands pinned memory to operators as the device's, and rewrites it on the host between steps."""
     host, address = torch.zeros(64, dtype=torch.int32, pin_memory=True), ctypes.c_void_p()
-    runtime = ctypes.CDLL(locate("musart"))
-    error = runtime.musaHostGetDevicePointer(ctypes.byref(address), ctypes.c_void_p(host.data_ptr()), 0)
+    error = runtime().musaHostGetDevicePointer(ctypes.byref(address), ctypes.c_void_p(host.data_ptr()), 0)
     expect(error == 0, f"musaHostGetDevicePointer gave {error} for pinned memory")
     mapped = torch.empty(0, dtype=host.dtype, device="musa")
     mapped.set_(torch._C._construct_storage_from_data_pointer(address.value or 0, mapped.device, host.nbytes))

@@ -1,6 +1,5 @@
 """`torch.cuda.nvtx` and `torch.cuda.cudart()`."""
 
-import ctypes
 import itertools
 import threading
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import torch
 
 from musabridge.patching import Journal, patch
+from musabridge.redirect import loaded
 from musabridge.redirect.forwarding import musa
-from musabridge.redirect.loaded import locate
 
 
 class _Markers:
@@ -49,7 +48,7 @@ def _signal_profiler(name: str) -> Any:
 
     A missing function counts as success.
     """
-    status, runtime = musa().musart().musaError, ctypes.CDLL(locate("musart"))
+    status, runtime = musa().musart().musaError, loaded.runtime()
     return status(getattr(runtime, name)() if hasattr(runtime, name) else 0)
 
 

@@ -382,7 +382,7 @@ void Allocator::resetPeakStats(c10::DeviceIndex device) {
 }
 
 std::pair<size_t, size_t> Allocator::getMemoryInfo(c10::DeviceIndex device) {
-  const OnDevice selected(checked_device(device));
+  const OnDevice selected(device);
   size_t free_bytes, total;
   MUSABRIDGE_CHECK(musaMemGetInfo(&free_bytes, &total));
   return {free_bytes, total};

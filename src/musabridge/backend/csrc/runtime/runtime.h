@@ -19,7 +19,8 @@ bool is_in_bad_fork();
 c10::DeviceIndex checked_device(c10::DeviceIndex device);
 void set_device(c10::DeviceIndex device);
 
-// Selects a device for a scope. c10's guard asks the runtime for the device a second time, at its end.
+// Checks a device and selects it for a scope; -1 keeps the current one. c10's guard would ask the runtime for
+// the device a second time, at its end.
 class OnDevice {
  public:
   explicit OnDevice(c10::DeviceIndex device) : previous_(current_device()) {

@@ -154,7 +154,7 @@ Loan lend(const c10::Storage& storage) {
 
 c10::Storage borrow(const Loan& loan, size_t bytes, c10::DeviceIndex device) {
   const auto segment = from_bytes<SharedSegment>(loan.segment);
-  const OnDevice selected(checked_device(device));
+  const OnDevice selected(device);
   const c10::Stream stream = current_stream();
   std::unique_ptr<Borrowed> borrowed(
       new Borrowed{Ledger::open(loan.ledger), loan.ticket, {stream.device_index(), loan.segment}, {stream}});
@@ -187,7 +187,7 @@ void collect_loans() {
 }
 
 musaEvent_t create_shared_event(c10::DeviceIndex device, bool blocking) {
-  const OnDevice selected(checked_device(device));
+  const OnDevice selected(device);
   const unsigned flags =
       musaEventInterprocess | musaEventDisableTiming | (blocking ? musaEventBlockingSync : 0);
   musaEvent_t event;
@@ -196,14 +196,14 @@ musaEvent_t create_shared_event(c10::DeviceIndex device, bool blocking) {
 }
 
 musaEvent_t open_shared_event(c10::DeviceIndex device, const std::string& handle) {
-  const OnDevice selected(checked_device(device));
+  const OnDevice selected(device);
   musaEvent_t event;
   MUSABRIDGE_CHECK(musaIpcOpenEventHandle(&event, from_bytes<musaIpcEventHandle_t>(handle)));
   return event;
 }
 
 std::string share_event(c10::DeviceIndex device, musaEvent_t event) {
-  const OnDevice selected(checked_device(device));
+  const OnDevice selected(device);
   musaIpcEventHandle_t handle = {};
   MUSABRIDGE_CHECK(musaIpcGetEventHandle(&handle, event));
   return to_bytes(handle);
